@@ -1,0 +1,3 @@
+//! The `mesh-tools` command.
+
+fn main() {}

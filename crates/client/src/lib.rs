@@ -1,0 +1,1 @@
+//! The names, subjects and errors of a mesh-tools mesh, and a typed client.

@@ -1,0 +1,1 @@
+//! Launch a process, own its whole tree, and say how it ended.

@@ -1,0 +1,1 @@
+//! A mesh-tools node: modules served on a NATS bus.

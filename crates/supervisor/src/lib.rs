@@ -1,0 +1,1 @@
+//! A module's life: launch, queue, backoff, relaunch and swap.

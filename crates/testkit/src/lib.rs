@@ -1,0 +1,1 @@
+//! Real servers and misbehaving bundles for the tests of mesh-tools.
