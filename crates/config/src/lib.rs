@@ -1,1 +1,32 @@
-//! The configuration of a mesh-tools node.
+//! The configuration of a mesh-tools node: our own format and those of MCP clients, layered under the
+//! environment and flags. Knows no process and no bus.
+
+mod bus;
+mod document;
+mod env_file;
+mod environment;
+mod error;
+mod foreign;
+mod keys;
+mod launch;
+mod module;
+mod node;
+mod overrides;
+mod schema;
+mod section;
+mod source;
+mod template;
+mod values;
+mod warnings;
+
+pub use bus::{Auth, BusConfig, Tls};
+pub use env_file::read_env_file;
+pub use environment::{Environment, default_state_dir};
+pub use error::ConfigError;
+pub use launch::Invocation;
+pub use module::{Limits, ModuleConfig, Reaction, Sandbox, Start, Swap, Watch};
+pub use node::{Config, EventsConfig};
+pub use schema::schema;
+pub use source::Source;
+pub use template::expand;
+pub use values::parse_duration;

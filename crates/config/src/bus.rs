@@ -1,0 +1,180 @@
+//! How a node, or one module, reaches the bus. These values are expanded once, at load.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::path::PathBuf;
+
+use crate::section::Section;
+use crate::template::{Scope, Template};
+use crate::{ConfigError, environment, values};
+
+/// The `[bus]` table. `Debug` hides its secrets.
+#[derive(Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct BusConfig {
+    /// The servers; empty for the private bus. A URL may hold a password.
+    pub urls: Vec<String>,
+    /// The first token of every subject.
+    pub prefix: String,
+    /// The node's credentials.
+    pub auth: Auth,
+    /// The `[bus.tls]` table.
+    pub tls: Tls,
+}
+
+/// Credentials for the bus. `Debug` hides the secrets.
+#[derive(Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Auth {
+    /// A NATS credentials file.
+    pub creds: Option<PathBuf>,
+    /// An nkey seed.
+    pub nkey: Option<String>,
+    /// A token.
+    pub token: Option<String>,
+    /// A user name; set exactly when `password` is.
+    pub user: Option<String>,
+    /// The user's password.
+    pub password: Option<String>,
+}
+
+/// TLS towards the bus.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Tls {
+    /// Certificate authorities to trust.
+    pub ca: Option<PathBuf>,
+    /// The node's certificate; set exactly when `key` is.
+    pub cert: Option<PathBuf>,
+    /// The certificate's private key.
+    pub key: Option<PathBuf>,
+    /// Refuse a server that offers no TLS.
+    pub required: bool,
+}
+
+/// What bus settings read, so that bundles can be kept from it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Reads {
+    pub(crate) variables: BTreeSet<String>,
+    pub(crate) files: BTreeSet<PathBuf>,
+}
+
+impl Reads {
+    fn expand(&mut self, section: &Section, name: &str, template: &Template) -> Result<String, String> {
+        let base = section.base(name);
+        let scope = Scope::new(section.env, &base);
+        let private = template.variables().into_iter().filter(|variable| !environment::is_public(variable));
+        self.variables.extend(private.map(str::to_owned));
+        self.files.extend(template.files().into_iter().filter_map(|path| scope.path(path).ok()));
+        scope.text(template)
+    }
+
+    /// A value that expands to nothing, such as `${TOKEN:-}`, counts as absent.
+    fn text(&mut self, section: &Section, name: &str) -> Result<Option<String>, ConfigError> {
+        let text = section.optional(name, |text| self.expand(section, name, &Template::parse(text)?))?;
+        Ok(text.filter(|text| !text.is_empty()))
+    }
+
+    fn path(&mut self, section: &Section, name: &str) -> Result<Option<PathBuf>, ConfigError> {
+        let text = section.optional(name, |text| {
+            let template = Template::parse_path(text)?;
+            if !template.files().is_empty() {
+                return Err("takes the path of the file itself, without ${file:…}".into());
+            }
+            let path = self.expand(section, name, &template)?;
+            if path.contains('\n') { Err("takes the path of a file, not its contents".into()) } else { Ok(path) }
+        })?;
+        Ok(text.filter(|text| !text.is_empty()).map(|text| environment::absolute(&section.base(name), text)))
+    }
+}
+
+impl BusConfig {
+    pub(crate) fn read(bus: &Section, reads: &mut Reads) -> Result<Self, ConfigError> {
+        let urls = bus.list("url", |text| parse_urls(&reads.expand(bus, "url", &Template::parse(text)?)?))?;
+        Ok(Self {
+            urls: urls.unwrap_or_default().concat(),
+            prefix: bus.required("prefix", |text| {
+                values::parse_name(&Scope::new(bus.env, &bus.dir()).text(&Template::parse(text)?)?)
+            })?,
+            auth: Auth::read(bus, reads)?,
+            tls: Tls::read(&bus.section("tls")?, reads)?,
+        })
+    }
+}
+
+fn parse_urls(text: &str) -> Result<Vec<String>, String> {
+    let urls = text.split(',').map(str::trim).filter(|url| !url.is_empty());
+    urls.map(|url| {
+        let (scheme, address) = url.split_once("://").unwrap_or(("nats", url));
+        let known = ["nats", "tls", "ws", "wss"].iter().any(|known| known.eq_ignore_ascii_case(scheme));
+        if known && !address.is_empty() && !address.contains(char::is_whitespace) {
+            Ok(url.to_owned())
+        } else {
+            Err("is not a NATS URL such as nats://127.0.0.1:4222".to_owned())
+        }
+    })
+    .collect()
+}
+
+impl Auth {
+    pub(crate) fn read(section: &Section, reads: &mut Reads) -> Result<Self, ConfigError> {
+        let auth = Self {
+            creds: reads.path(section, "creds")?,
+            nkey: reads.text(section, "nkey")?,
+            token: reads.text(section, "token")?,
+            user: reads.text(section, "user")?,
+            password: reads.text(section, "password")?,
+        };
+        reads.files.extend(auth.creds.clone());
+        together(section, ("user", auth.user.is_some()), ("password", auth.password.is_some()))?;
+        Ok(auth)
+    }
+}
+
+impl Tls {
+    fn read(section: &Section, reads: &mut Reads) -> Result<Self, ConfigError> {
+        let tls = Self {
+            ca: reads.path(section, "ca")?,
+            cert: reads.path(section, "cert")?,
+            key: reads.path(section, "key")?,
+            required: section.flag("required")?,
+        };
+        reads.files.extend(tls.key.clone());
+        together(section, ("cert", tls.cert.is_some()), ("key", tls.key.is_some()))?;
+        Ok(tls)
+    }
+}
+
+fn together(section: &Section, first: (&str, bool), second: (&str, bool)) -> Result<(), ConfigError> {
+    match (first, second) {
+        ((given, true), (missing, false)) | ((missing, false), (given, true)) => {
+            Err(section.error(given, format!("needs `{missing}` beside it")))
+        }
+        _ => Ok(()),
+    }
+}
+
+impl fmt::Debug for BusConfig {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let hide = |url: &String| url.rsplit_once('@').map_or_else(|| url.clone(), |(_, host)| format!("***@{host}"));
+        f.debug_struct("BusConfig")
+            .field("urls", &self.urls.iter().map(hide).collect::<Vec<_>>())
+            .field("prefix", &self.prefix)
+            .field("auth", &self.auth)
+            .field("tls", &self.tls)
+            .finish()
+    }
+}
+
+impl fmt::Debug for Auth {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let hide = |secret: &Option<String>| secret.as_ref().map(|_| "***");
+        f.debug_struct("Auth")
+            .field("creds", &self.creds)
+            .field("nkey", &hide(&self.nkey))
+            .field("token", &hide(&self.token))
+            .field("user", &self.user)
+            .field("password", &hide(&self.password))
+            .finish()
+    }
+}

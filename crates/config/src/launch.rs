@@ -1,0 +1,203 @@
+//! What to run for a module: the command as configured, and its evaluation at each launch.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::fmt;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+
+use crate::document::join;
+use crate::environment::{self, Environment};
+use crate::section::Section;
+use crate::template::{Scope, Template};
+use crate::{ConfigError, read_env_file};
+
+/// Everything needed to start a bundle once. `Debug` shows no variable's value and no secret.
+#[derive(Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Invocation {
+    /// An absolute path, or a bare name to look up on `PATH`.
+    pub program: OsString,
+    /// The arguments, without the program.
+    pub args: Vec<OsString>,
+    /// The working folder.
+    pub cwd: PathBuf,
+    /// The child's whole environment.
+    pub env: BTreeMap<OsString, OsString>,
+    /// Values to mask in logs and last words, longest first. Each line of a multi-line one is here too.
+    pub secrets: Vec<String>,
+}
+
+/// A path evaluated later than the load, with the folder where it starts if relative.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct LatePath {
+    pub(crate) template: Template,
+    base: PathBuf,
+}
+
+impl LatePath {
+    pub(crate) fn parse(section: &Section, name: &str, text: &str) -> Result<Self, String> {
+        if text.trim().is_empty() {
+            return Err("is empty".into());
+        }
+        Ok(Self { template: visible(text)?, base: section.base(name) })
+    }
+
+    pub(crate) fn resolve(&self, scope: Scope) -> Result<PathBuf, String> {
+        Scope { dir: &self.base, ..scope }.path(&self.template)
+    }
+}
+
+/// Parses a value that other users of the machine can see.
+fn visible(text: &str) -> Result<Template, String> {
+    let template = Template::parse_path(text)?;
+    if template.files().is_empty() {
+        Ok(template)
+    } else {
+        Err("${file:…} would show a secret to every user of the machine: pass it in env".into())
+    }
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Launch {
+    /// The module's full key, for errors.
+    pub(crate) at: String,
+    pub(crate) command: LatePath,
+    pub(crate) args: Vec<Template>,
+    cwd: Option<LatePath>,
+    pub(crate) env: BTreeMap<String, Template>,
+    env_file: Option<LatePath>,
+    /// The names inherited beside the basics; `None` for all.
+    inherit: Option<Vec<String>>,
+    withheld: BTreeSet<String>,
+    pub(crate) variables: BTreeMap<String, String>,
+}
+
+impl Launch {
+    pub(crate) fn read(module: &Section) -> Result<Self, ConfigError> {
+        let path = |name| module.optional(name, |text| LatePath::parse(module, name, text));
+        Ok(Self {
+            at: module.at.clone(),
+            command: module.required("command", |text| LatePath::parse(module, "command", text))?,
+            args: module.list("args", visible)?.unwrap_or_default(),
+            cwd: path("cwd")?,
+            env: module.variables("env")?.into_iter().collect(),
+            env_file: path("env_file")?,
+            inherit: match module.as_flag("inherit_env") {
+                Some(true) => None,
+                Some(false) => Some(Vec::new()),
+                None => module.list("inherit_env", |name| Ok(name.to_owned()))?,
+            },
+            withheld: BTreeSet::new(),
+            variables: BTreeMap::new(),
+        })
+    }
+
+    /// Replaces the command by one typed at a shell, which has already expanded what it should.
+    pub(crate) fn take_literally(&mut self, program: &str, args: &[String]) {
+        self.command = LatePath { template: Template::literal(program), base: environment::current_dir() };
+        self.args = args.iter().map(|arg| Template::literal(arg)).collect();
+    }
+
+    pub(crate) fn inherits(&self, name: &str) -> bool {
+        let wanted = environment::is_basic(name) || self.inherit.as_ref().is_none_or(|_| self.lists(name));
+        wanted && !environment::is_the_nodes_own(name) && !self.withheld.contains(name)
+    }
+
+    pub(crate) fn lists(&self, name: &str) -> bool {
+        self.inherit.iter().flatten().any(|listed| listed == name)
+    }
+
+    /// Keeps only the names that matter here, so that other modules' settings do not make this one look changed.
+    pub(crate) fn withhold(&mut self, names: &BTreeSet<String>) {
+        self.withheld = names.iter().filter(|name| self.inherits(name)).cloned().collect();
+    }
+
+    pub(crate) fn scope<'a>(&'a self, env: &'a Environment, dir: &'a Path) -> Scope<'a> {
+        Scope { env, extra: &self.variables, dir }
+    }
+
+    pub(crate) fn evaluate(&self, scope: Scope, module: &str, node: &str) -> Result<Invocation, String> {
+        let at = |key: &str, problem: String| format!("{}.{key}: {problem}", self.at);
+        let program = Scope { dir: &self.command.base, ..scope }.program(&self.command.template);
+        let program = program.map_err(|problem| at("command", problem))?;
+        let args = self.args.iter().enumerate().map(|(index, arg)| {
+            scope.value(arg, &mut Vec::new()).map_err(|problem| at(&format!("args[{index}]"), problem))
+        });
+        let args = args.collect::<Result<_, _>>()?;
+        let cwd = self.cwd.as_ref().map_or_else(|| Ok(scope.dir.to_owned()), |cwd| cwd.resolve(scope));
+        let cwd = cwd.map_err(|problem| at("cwd", problem))?;
+
+        let mut secrets = self.secrets_by_name(scope.env);
+        let mut given = Vec::new();
+        if let Some(file) = &self.env_file {
+            let variables = file.resolve(scope).and_then(read_env_file).map_err(|problem| at("env_file", problem))?;
+            given.extend(variables.into_iter().map(|(name, value)| (name, OsString::from(value))));
+        }
+        for (name, template) in &self.env {
+            let value = scope.value(template, &mut secrets).map_err(|problem| at(&join("env", name), problem))?;
+            given.push((name.clone(), value));
+        }
+        let mut env = scope.env.clone();
+        env.retain(|name, _| self.inherits(&name.to_string_lossy()));
+        for (name, value) in given {
+            if environment::looks_secret(&name) {
+                secrets.push(value.to_string_lossy().into_owned());
+            }
+            env.insert(name.into(), value);
+        }
+        env.extend([("MESH_MODULE".into(), module.into()), ("MESH_NODE".into(), node.into())]);
+        Ok(Invocation { program, args, cwd, env, secrets: maskable(&secrets) })
+    }
+
+    /// The values of secret-looking variables that `args` or `inherit_env` name.
+    fn secrets_by_name(&self, env: &Environment) -> Vec<String> {
+        let listed = self.inherit.iter().flatten().map(String::as_str);
+        let names = self.args.iter().flat_map(Template::variables).chain(listed);
+        let secret = names.filter(|name| environment::looks_secret(name) && !self.variables.contains_key(*name));
+        secret.filter_map(|name| Some(environment::nonempty(env, name)?.to_string_lossy().into_owned())).collect()
+    }
+
+    pub(crate) fn secret_files(&self, scope: Scope) -> Vec<PathBuf> {
+        let referenced = self.env.values().flat_map(Template::files).map(|path| scope.path(path));
+        referenced.chain(self.env_file.iter().map(|file| file.resolve(scope))).flatten().collect()
+    }
+}
+
+/// Logs are masked line by line, and a secret that holds another must go first.
+fn maskable(secrets: &[String]) -> Vec<String> {
+    // A line such as `{` in a JSON key file gives nothing away, and masking it would garble the log.
+    let telling = |line: &&str| line.contains(char::is_alphanumeric);
+    let parts = secrets.iter().flat_map(|secret| secret.lines().map(str::trim).filter(telling).chain([secret.trim()]));
+    let distinct: BTreeSet<_> = parts.filter(|part| !part.is_empty()).collect();
+    let mut secrets: Vec<_> = distinct.into_iter().map(str::to_owned).collect();
+    secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+    secrets
+}
+
+/// `env` and `args` may hold literal secrets, so they appear as a digest, which still changes when they do.
+impl fmt::Debug for Launch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut digest = DefaultHasher::new();
+        self.hash(&mut digest);
+        f.debug_struct("Launch")
+            .field("command", &self.command)
+            .field("env", &self.env.keys())
+            .field("digest", &digest.finish())
+            .finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Invocation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mask = |arg: &OsString| {
+            self.secrets.iter().fold(arg.to_string_lossy().into_owned(), |arg, secret| arg.replace(secret, "***"))
+        };
+        f.debug_struct("Invocation")
+            .field("program", &self.program)
+            .field("args", &self.args.iter().map(mask).collect::<Vec<_>>())
+            .field("cwd", &self.cwd)
+            .field("env", &self.env.keys())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,352 @@
+//! One module's settings.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use glob::Pattern;
+
+use crate::bus::Reads;
+use crate::document::{self, Table};
+use crate::environment::{self, Environment};
+use crate::launch::{LatePath, Launch};
+use crate::section::Section;
+use crate::values::{parse_duration, parse_name, parse_size, parse_subject_pattern};
+use crate::{Auth, ConfigError, Invocation, keys};
+
+/// A `[modules.NAME]` table. `Debug` is deterministic and shows no secret.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ModuleConfig {
+    /// Its name on the mesh.
+    pub name: String,
+    /// The folder of the file that defines it.
+    pub dir: PathBuf,
+    /// The seats that it holds alongside any other holders. Never one of `exclusive_seats`.
+    pub seats: Vec<String>,
+    /// The seats that have one holder in the whole mesh.
+    pub exclusive_seats: Vec<String>,
+    /// How long an exclusive seat outlasts a silent holder.
+    pub seat_lease: Duration,
+    /// The limit on the handshake and the tool list together.
+    pub handshake_timeout: Duration,
+    /// The limit on a call, from its arrival. See also [`Self::timeout_of`].
+    pub call_timeout: Duration,
+    /// How far progress may extend a call.
+    pub max_call_timeout: Option<Duration>,
+    /// How long a stopping bundle has before SIGKILL.
+    pub stop_timeout: Duration,
+    /// How long a replaced bundle has to finish its calls.
+    pub drain_timeout: Duration,
+    /// A valid `regex_lite` expression that stderr must match before the handshake.
+    pub ready: Option<String>,
+    /// How long to wait for that match.
+    pub ready_timeout: Duration,
+    /// How long an unused child is kept.
+    pub idle_timeout: Option<Duration>,
+    /// Calls at one child.
+    pub max_in_flight: usize,
+    /// Calls waiting behind those; may be 0.
+    pub max_queued: usize,
+    /// The size of all waiting calls together.
+    pub max_queued_bytes: usize,
+    /// The longest line from the child, in bytes.
+    pub max_message: usize,
+    /// Whether to end a child that has stopped answering.
+    pub end_wedged: bool,
+    /// How many children serve it.
+    pub replicas: usize,
+    /// When it is first launched.
+    pub start: Start,
+    /// How a new version takes over.
+    pub swap: Swap,
+    /// What triggers a swap.
+    pub watch: Watch,
+    /// Events that call its tools.
+    pub on: Vec<Reaction>,
+    /// Credentials for a connection of its own.
+    pub bus: Option<Auth>,
+    /// Subject patterns of the events that it may publish; `None` for any.
+    pub publish: Option<Vec<String>>,
+    /// The Unix user that it runs as.
+    pub user: Option<String>,
+    /// Resource limits.
+    pub limits: Limits,
+    /// Its confinement.
+    pub sandbox: Option<Sandbox>,
+    /// A scenario that a new version must pass.
+    pub verify: Option<PathBuf>,
+    pub(crate) launch: Launch,
+    pub(crate) bus_reads: Reads,
+    allow: Option<Vec<Pattern>>,
+    deny: Vec<Pattern>,
+    tool_timeouts: BTreeMap<String, Duration>,
+    sandbox_read: Vec<LatePath>,
+    sandbox_write: Vec<LatePath>,
+}
+
+/// When a module is first launched.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Start {
+    /// With the node.
+    Eager,
+    /// At its first call, once its tools are known.
+    Lazy,
+}
+
+/// How a new version takes over.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Swap {
+    /// It starts beside the old one.
+    Overlap,
+    /// It starts once the old one has stopped.
+    StopFirst,
+}
+
+/// Which files trigger a swap.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Watch {
+    /// The command's own file.
+    Command,
+    /// These paths; never empty.
+    Paths(Vec<PathBuf>),
+    /// None.
+    Off,
+}
+
+/// An event that calls a tool.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Reaction {
+    /// A valid subject pattern over `<module>.<event>`.
+    pub event: String,
+    /// The tool, by its listed name.
+    pub tool: String,
+    /// Attempts before the event becomes a dead letter.
+    pub max_deliver: u32,
+}
+
+/// A bundle's resource limits.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Limits {
+    /// Bytes of memory.
+    pub memory: Option<u64>,
+    /// Descriptors per process.
+    pub open_files: Option<u64>,
+    /// Processes.
+    pub processes: Option<u64>,
+}
+
+/// What a confined bundle may reach.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Sandbox {
+    /// Paths that it may read.
+    pub read: Vec<PathBuf>,
+    /// Paths that it may also write.
+    pub write: Vec<PathBuf>,
+    /// Whether it may use the network.
+    pub network: bool,
+}
+
+impl ModuleConfig {
+    /// A module with default settings that runs `argv`, taken literally, in the current folder.
+    pub fn for_command(name: &str, argv: &[String]) -> Result<Self, ConfigError> {
+        let (program, args) = split_command(name, argv)?;
+        let mut module = Self::standalone(name, &placeholder_table(), Path::new(""), document::join("modules", name))?;
+        module.launch.take_literally(program, args);
+        Ok(module)
+    }
+
+    /// A module from the keys in `table`, which was found in `file`. Errors call the table `name`.
+    pub fn from_table(name: &str, table: serde_json::Value, file: &Path) -> Result<Self, ConfigError> {
+        let file = environment::absolute(Path::new("."), file);
+        let table = document::from_json(table).into_table();
+        let table = table.map_err(|_| ConfigError::new(file.display(), name, "must be a table of keys"))?;
+        Self::standalone(name, &table, &file, name.to_owned())
+    }
+
+    fn standalone(name: &str, table: &Table, file: &Path, at: String) -> Result<Self, ConfigError> {
+        let env = environment::current();
+        parse_name(name).map_err(|problem| ConfigError::new(file.display(), "", problem))?;
+        let seat_lease = Section::new(file, &env, String::new(), None, keys::ROOT)?.duration("seat_lease")?;
+        let mut module = Self::read(name, &Section::new(file, &env, at, Some(table), keys::MODULE)?, seat_lease)?;
+        module.launch.withhold(&module.bus_reads.variables);
+        Ok(module.with_variables(BTreeMap::new()))
+    }
+
+    /// Adds `${NAME}` values that beat the environment and are no secrets. They reach sandbox paths too.
+    #[must_use]
+    pub fn with_variables(mut self, variables: BTreeMap<String, String>) -> Self {
+        self.launch.variables.extend(variables);
+        // A variable that is still missing may be added later; until then `invocation` reports it.
+        self.resolve_sandbox(&environment::current()).ok();
+        self
+    }
+
+    /// Whether `allow` and `deny` let this tool onto the mesh.
+    pub fn exposes(&self, tool: &str) -> bool {
+        let matches = |patterns: &[Pattern]| patterns.iter().any(|pattern| pattern.matches(tool));
+        self.allow.as_deref().is_none_or(matches) && !matches(&self.deny)
+    }
+
+    /// The tool's own `call_timeout`, else the module's.
+    pub fn timeout_of(&self, tool: &str) -> Duration {
+        self.tool_timeouts.get(tool).copied().unwrap_or(self.call_timeout)
+    }
+
+    /// What to run now: variables and files are read anew. The error names the key and what it lacks.
+    pub fn invocation(&self, node: &str) -> Result<Invocation, String> {
+        self.invocation_in(node, &environment::current())
+    }
+
+    /// As [`Self::invocation`], with `env` in place of this process's environment.
+    pub fn invocation_in(&self, node: &str, env: &Environment) -> Result<Invocation, String> {
+        self.sandbox_paths(env).map_err(|problem| format!("{}.sandbox: {problem}", self.launch.at))?;
+        self.launch.evaluate(self.launch.scope(env, &self.dir), &self.name, node)
+    }
+
+    /// The files that hold its secrets: `env_file`, every `${file:…}`, and its bus credentials.
+    pub fn secret_files(&self) -> Vec<PathBuf> {
+        let mut files = self.bus_reads.files.clone();
+        files.extend(self.launch.secret_files(self.launch.scope(&environment::current(), &self.dir)));
+        files.into_iter().collect()
+    }
+
+    fn sandbox_paths(&self, env: &Environment) -> Result<(Vec<PathBuf>, Vec<PathBuf>), String> {
+        let scope = self.launch.scope(env, &self.dir);
+        let resolve = |paths: &[LatePath]| paths.iter().map(|path| path.resolve(scope)).collect::<Result<_, _>>();
+        Ok((resolve(&self.sandbox_read)?, resolve(&self.sandbox_write)?))
+    }
+
+    pub(crate) fn resolve_sandbox(&mut self, env: &Environment) -> Result<(), String> {
+        let paths = self.sandbox_paths(env)?;
+        if let Some(sandbox) = &mut self.sandbox {
+            (sandbox.read, sandbox.write) = paths;
+        }
+        Ok(())
+    }
+
+    /// Leaves the sandbox's paths to [`Self::resolve_sandbox`].
+    pub(crate) fn read(name: &str, module: &Section, seat_lease: Duration) -> Result<Self, ConfigError> {
+        let exclusive_seats = distinct(module.list("exclusive_seats", parse_name)?);
+        let mut seats = distinct(module.list("seats", parse_name)?);
+        seats.retain(|seat| !exclusive_seats.contains(seat));
+        let (bus, sandbox) = (module.section("bus")?, module.section("sandbox")?);
+        let paths = |name| sandbox.list(name, |text| LatePath::parse(&sandbox, name, text));
+        let network = sandbox.flag("network")?;
+        let mut bus_reads = Reads::default();
+        let auth = Auth::read(&bus, &mut bus_reads)?;
+        if bus.is_present() && auth == Auth::default() {
+            return Err(module.error("bus", "needs creds, nkey, token, or user and password"));
+        }
+        let config = Self {
+            name: name.to_owned(),
+            dir: module.dir(),
+            launch: Launch::read(module)?,
+            seats,
+            exclusive_seats,
+            seat_lease: module.optional("seat_lease", parse_duration)?.unwrap_or(seat_lease),
+            handshake_timeout: module.duration("handshake_timeout")?,
+            call_timeout: module.duration("call_timeout")?,
+            max_call_timeout: module.optional("max_call_timeout", parse_duration)?,
+            stop_timeout: module.duration("stop_timeout")?,
+            drain_timeout: module.duration("drain_timeout")?,
+            ready: module.optional("ready", parse_regex)?,
+            ready_timeout: module.duration("ready_timeout")?,
+            idle_timeout: module.optional("idle_timeout", parse_duration)?,
+            max_in_flight: module.count("max_in_flight")?,
+            max_queued: module.count("max_queued")?,
+            max_queued_bytes: module.size("max_queued_bytes")?,
+            max_message: module.size("max_message")?,
+            end_wedged: module.flag("end_wedged")?,
+            replicas: module.count("replicas")?,
+            start: module.choice("start", &[Start::Eager, Start::Lazy])?,
+            swap: module.choice("swap", &[Swap::Overlap, Swap::StopFirst])?,
+            watch: Watch::read(module)?,
+            on: module.sections("on")?.iter().map(Reaction::read).collect::<Result<_, _>>()?,
+            bus: bus.is_present().then_some(auth),
+            bus_reads,
+            publish: module.list("publish", parse_subject_pattern)?,
+            user: module.optional("user", parse_nonempty)?,
+            limits: Limits::read(&module.section("limits")?)?,
+            sandbox: sandbox.is_present().then_some(Sandbox { read: Vec::new(), write: Vec::new(), network }),
+            sandbox_read: paths("read")?.unwrap_or_default(),
+            sandbox_write: paths("write")?.unwrap_or_default(),
+            verify: module.path("verify")?,
+            allow: module.list("allow", parse_glob)?,
+            deny: module.list("deny", parse_glob)?.unwrap_or_default(),
+            tool_timeouts: tool_timeouts(module)?,
+        };
+        if config.max_call_timeout.is_some_and(|most| most < config.call_timeout) {
+            return Err(module.error("max_call_timeout", "must not be shorter than call_timeout"));
+        }
+        Ok(config)
+    }
+}
+
+/// The table of a module whose command is put in afterwards, untouched by expansion.
+pub(crate) fn placeholder_table() -> Table {
+    Table::from_iter([("command".to_owned(), "-".into())])
+}
+
+pub(crate) fn split_command<'a>(name: &str, argv: &'a [String]) -> Result<(&'a String, &'a [String]), ConfigError> {
+    let command = argv.split_first().filter(|(program, _)| !program.is_empty());
+    command.ok_or_else(|| ConfigError::new("", name, "has no command: give one after `--`"))
+}
+
+impl Watch {
+    fn read(module: &Section) -> Result<Self, ConfigError> {
+        Ok(match module.as_flag("watch") {
+            Some(true) => Self::Command,
+            Some(false) => Self::Off,
+            None => {
+                let paths = module.list("watch", |text| module.resolve("watch", text))?;
+                paths.filter(|paths| !paths.is_empty()).map_or(Self::Off, Self::Paths)
+            }
+        })
+    }
+}
+
+impl Reaction {
+    fn read(section: &Section) -> Result<Self, ConfigError> {
+        Ok(Self {
+            event: section.required("event", parse_subject_pattern)?,
+            tool: section.required("tool", parse_nonempty)?,
+            max_deliver: section.count("max_deliver")?.try_into().unwrap_or(u32::MAX),
+        })
+    }
+}
+
+impl Limits {
+    fn read(section: &Section) -> Result<Self, ConfigError> {
+        Ok(Self {
+            memory: section.optional("memory", parse_size)?,
+            open_files: section.optional_count("open_files")?.map(|count| count as u64),
+            processes: section.optional_count("processes")?.map(|count| count as u64),
+        })
+    }
+}
+
+fn tool_timeouts(module: &Section) -> Result<BTreeMap<String, Duration>, ConfigError> {
+    let tools = module.named_sections("tools")?;
+    tools.iter().map(|(name, tool)| Ok(((*name).to_owned(), tool.duration("call_timeout")?))).collect()
+}
+
+fn distinct(names: Option<Vec<String>>) -> Vec<String> {
+    let mut seen = BTreeSet::new();
+    names.into_iter().flatten().filter(|name| seen.insert(name.clone())).collect()
+}
+
+fn parse_nonempty(text: &str) -> Result<String, String> {
+    if text.is_empty() { Err("is empty".into()) } else { Ok(text.to_owned()) }
+}
+
+fn parse_regex(text: &str) -> Result<String, String> {
+    regex_lite::Regex::new(text).map(|_| text.to_owned()).map_err(|error| format!("is no regular expression: {error}"))
+}
+
+fn parse_glob(text: &str) -> Result<Pattern, String> {
+    Pattern::new(text).map_err(|error| format!("{text:?} is no glob pattern: {}", error.msg))
+}

@@ -1,0 +1,102 @@
+//! A node's whole configuration.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::bus::Reads;
+use crate::section::Section;
+use crate::template::{Scope, Template};
+use crate::values::{make_name, parse_name};
+use crate::{BusConfig, ConfigError, ModuleConfig, environment};
+
+/// Everything that a node is told. All paths are absolute.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Config {
+    /// The node's name.
+    pub node: String,
+    /// Where it keeps its state.
+    pub state_dir: PathBuf,
+    /// How long a stopping node waits for its calls.
+    pub shutdown_timeout: Duration,
+    /// How many bundles may be starting at once, if the operator has said.
+    pub max_parallel_launches: Option<usize>,
+    /// The `[bus]` table.
+    pub bus: BusConfig,
+    /// The `[events]` table.
+    pub events: EventsConfig,
+    /// Where metrics and health checks are served.
+    pub http_listen: Option<SocketAddr>,
+    /// The modules, by name.
+    pub modules: BTreeMap<String, Arc<ModuleConfig>>,
+    /// Every configuration file that was read.
+    pub files: Vec<PathBuf>,
+    /// Entries that were skipped or renamed, for the operator to see.
+    pub notes: Vec<String>,
+    bus_files: BTreeSet<PathBuf>,
+}
+
+/// How events are confirmed and kept.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct EventsConfig {
+    /// The JetStream stream that keeps them.
+    pub stream: Option<String>,
+    /// How long a created stream keeps one.
+    pub max_age: Duration,
+    /// How many servers hold a created stream.
+    pub replicas: usize,
+    /// How long the server has to confirm one.
+    pub publish_timeout: Duration,
+}
+
+impl Config {
+    /// The files that hold secrets of the node or of any module.
+    pub fn secret_files(&self) -> Vec<PathBuf> {
+        let mut files = self.bus_files.clone();
+        files.extend(self.modules.values().flat_map(|module| module.secret_files()));
+        files.into_iter().collect()
+    }
+
+    pub(crate) fn read(root: &Section, modules: Vec<ModuleConfig>) -> Result<Self, ConfigError> {
+        let mut reads = Reads::default();
+        let bus = BusConfig::read(&root.section("bus")?, &mut reads)?;
+        reads.variables.extend(modules.iter().flat_map(|module| module.bus_reads.variables.clone()));
+        let modules = modules.into_iter().map(|mut module| {
+            module.launch.withhold(&reads.variables);
+            (module.name.clone(), Arc::new(module))
+        });
+        let expand = |text: &str| Scope::new(root.env, &root.dir()).text(&Template::parse(text)?);
+        let events = root.section("events")?;
+        Ok(Self {
+            node: root.optional("node", |text| parse_name(&expand(text)?))?.unwrap_or_else(host_name),
+            state_dir: root.path("state_dir")?.unwrap_or_else(|| environment::state_dir(root.env)),
+            shutdown_timeout: root.duration("shutdown_timeout")?,
+            max_parallel_launches: root.optional_count("max_parallel_launches")?,
+            bus,
+            events: EventsConfig {
+                stream: events.optional("stream", parse_name)?,
+                max_age: events.duration("max_age")?,
+                replicas: events.count("replicas")?,
+                publish_timeout: events.duration("publish_timeout")?,
+            },
+            http_listen: root.section("http")?.optional("listen", |text| parse_address(&expand(text)?))?,
+            modules: modules.collect(),
+            files: Vec::new(),
+            notes: Vec::new(),
+            bus_files: reads.files,
+        })
+    }
+}
+
+fn host_name() -> String {
+    make_name(&rustix::system::uname().nodename().to_string_lossy(), "node")
+}
+
+fn parse_address(text: &str) -> Result<SocketAddr, String> {
+    let address = text.strip_prefix("localhost:").map_or_else(|| text.to_owned(), |port| format!("127.0.0.1:{port}"));
+    address.parse().map_err(|_| format!("{text:?} is not an IP address and a port, such as \"127.0.0.1:9464\""))
+}

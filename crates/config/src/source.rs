@@ -1,0 +1,206 @@
+//! Loading: gathers the file and what it includes, lays the environment and flags over them, and reads the result.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use crate::document::{self, Table, join};
+use crate::environment::{self, Environment};
+use crate::module::{placeholder_table, split_command};
+use crate::overrides::{self, Override};
+use crate::section::Section;
+use crate::values::{LONGEST_NAME, make_name, parse_name};
+use crate::{Config, ConfigError, ModuleConfig, foreign, keys};
+
+/// Where a configuration comes from: the command line's flags. They beat the environment, which beats the file.
+#[derive(Clone, Default)]
+pub struct Source {
+    /// `--config`.
+    pub file: Option<PathBuf>,
+    /// `--node`.
+    pub node: Option<String>,
+    /// `--bus`.
+    pub bus_url: Option<String>,
+    /// `--state-dir`.
+    pub state_dir: Option<PathBuf>,
+    /// `--name NAME -- COMMAND…`, taken literally.
+    pub inline: Option<(String, Vec<String>)>,
+}
+
+impl Source {
+    /// Reads everything anew.
+    pub fn load(&self) -> Result<Config, ConfigError> {
+        self.load_in(&environment::current())
+    }
+
+    /// As [`Self::load`], with `env` in place of this process's environment.
+    pub fn load_in(&self, env: &Environment) -> Result<Config, ConfigError> {
+        let file = self.file.as_ref().map(|file| environment::absolute(Path::new("."), file)).unwrap_or_default();
+        let mut found = Found::default();
+        let mut root = if self.file.is_some() { found.read_file(&file, env, keys::ROOT)? } else { Table::new() };
+
+        let (for_modules, for_node): (Vec<_>, Vec<_>) = overrides::from_environment(env)?
+            .into_iter()
+            .partition(|setting| overrides::after(&setting.key, "modules").is_some());
+        self.override_node(&mut root, env, &for_node, &mut found.notes);
+        let root = Section::new(&file, env, String::new(), Some(&root), keys::ROOT)?;
+
+        for included in root.list("include", |text| matching_files(&root, text))?.into_iter().flatten().flatten() {
+            if !found.files.contains(&included) {
+                found.read_file(&included, env, keys::INCLUDED)?;
+            }
+        }
+        if let Some((name, _)) = &self.inline {
+            parse_name(name).map_err(|problem| ConfigError::new("--name", "", problem))?;
+            found.define(name, Definition { file: PathBuf::new(), table: placeholder_table() })?;
+        }
+        found.name_the_misnamed();
+        found.override_modules(&for_modules)?;
+
+        let seat_lease = root.duration("seat_lease")?;
+        let mut modules = Vec::new();
+        for (name, Definition { file, table }) in &found.modules {
+            let section = Section::new(file, env, join("modules", name), Some(table), keys::MODULE)?;
+            let mut module = ModuleConfig::read(name, &section, seat_lease)?;
+            module.resolve_sandbox(env).map_err(|problem| section.error("sandbox", problem))?;
+            if let Some((_, argv)) = self.inline.as_ref().filter(|(inline, _)| inline == name) {
+                let (program, args) = split_command(name, argv)?;
+                module.launch.take_literally(program, args);
+            }
+            modules.push(module);
+        }
+        let mut config = Config::read(&root, modules)?;
+        (config.files, config.notes) = (found.files, found.notes);
+        Ok(config)
+    }
+
+    fn override_node(&self, root: &mut Table, env: &Environment, settings: &[Override], notes: &mut Vec<String>) {
+        if let Some(url) = environment::nonempty(env, "NATS_URL") {
+            overrides::set(root, &["bus", "url"], "NATS_URL", &url.to_string_lossy());
+        }
+        for Override { variable, key, value } in settings {
+            match overrides::locate(key, keys::ROOT, None) {
+                Some(parts) => overrides::set(root, &parts, variable, value),
+                None if key.contains("__") => notes.push(format!("{variable} is ignored: it names no key")),
+                // Kubernetes sets such variables for a service named mesh-tools.
+                None => {}
+            }
+        }
+        let state_dir = self.state_dir.as_ref().map(|dir| dir.to_string_lossy().into_owned());
+        let flags = [("--node", &["node"][..], &self.node), ("--bus", &["bus", "url"], &self.bus_url)];
+        for (flag, parts, value) in flags.into_iter().chain([("--state-dir", &["state_dir"][..], &state_dir)]) {
+            if let Some(value) = value.as_ref().filter(|value| !value.is_empty()) {
+                overrides::set(root, parts, flag, &value.replace("${", "$${"));
+            }
+        }
+    }
+}
+
+struct Definition {
+    /// Empty for a module from the command line or the environment.
+    file: PathBuf,
+    table: Table,
+}
+
+#[derive(Default)]
+struct Found {
+    modules: BTreeMap<String, Definition>,
+    /// Other programs' entries whose names we cannot use. They are named last, so that they never take a real name.
+    misnamed: Vec<(String, Definition)>,
+    files: Vec<PathBuf>,
+    notes: Vec<String>,
+}
+
+impl Found {
+    /// Takes the file's modules, and returns its top-level table.
+    fn read_file(&mut self, file: &Path, env: &Environment, keys: &'static [keys::Key]) -> Result<Table, ConfigError> {
+        let mut root = document::read(file)?;
+        self.files.push(file.to_owned());
+        for (name, table) in foreign::take_servers(&mut root, file, env, keys, &mut self.notes)? {
+            let definition = Definition { file: file.to_owned(), table };
+            match parse_name(&name) {
+                Ok(_) => self.define(&name, definition)?,
+                Err(_) => self.misnamed.push((name, definition)),
+            }
+        }
+        let section = Section::new(file, env, String::new(), Some(&root), keys)?;
+        for (name, value) in section.entries("modules")? {
+            let key = join("modules", name);
+            parse_name(name).map_err(|problem| ConfigError::new(file.display(), &key, problem))?;
+            self.define(name, Definition { file: file.to_owned(), table: section.table_at(value, &key)?.clone() })?;
+        }
+        Ok(root)
+    }
+
+    fn define(&mut self, name: &str, definition: Definition) -> Result<(), ConfigError> {
+        if let Some(first) = self.modules.get(name) {
+            let origin = definition.file.parent().map_or("--name".into(), |_| definition.file.to_string_lossy());
+            let problem = format!("is already defined in {} (rename or remove one)", first.file.display());
+            return Err(ConfigError::new(origin, &join("modules", name), problem));
+        }
+        self.modules.insert(name.to_owned(), definition);
+        Ok(())
+    }
+
+    fn name_the_misnamed(&mut self) {
+        for (given, definition) in std::mem::take(&mut self.misnamed) {
+            let stem = make_name(&given, "server");
+            let (mut name, mut number) = (stem.clone(), 1);
+            while self.modules.contains_key(&name) {
+                number += 1;
+                let suffix = format!("-{number}");
+                name = format!("{}{suffix}", &stem[..stem.len().min(LONGEST_NAME - suffix.len())]);
+            }
+            let file = definition.file.display();
+            self.notes.push(format!("{file}: {given:?} is served as {name}: a name is 1 to 64 of A-Z a-z 0-9 _ -"));
+            self.modules.insert(name, definition);
+        }
+    }
+
+    fn override_modules(&mut self, settings: &[Override]) -> Result<(), ConfigError> {
+        let keys = settings.iter().filter_map(|setting| Some((setting, overrides::after(&setting.key, "modules")?)));
+        // A command alone makes a module, so that a container needs no file.
+        for (setting, key) in keys.clone() {
+            let name = key.strip_suffix("__COMMAND").filter(|name| !name.contains("__"));
+            if let Some(name) = name.filter(|_| self.modules.keys().all(|name| overrides::after(key, name).is_none())) {
+                let name = parse_name(&name.to_lowercase()).map_err(|e| ConfigError::new(&setting.variable, "", e))?;
+                self.define(&name, Definition { file: PathBuf::new(), table: Table::new() })?;
+            }
+        }
+        for (Override { variable, value, .. }, key) in keys {
+            let mut targets: Vec<_> = (self.modules.iter_mut())
+                .filter_map(|(name, Definition { table, .. })| {
+                    let parts = overrides::locate(overrides::after(key, name)?, keys::MODULE, Some(table))?;
+                    Some((name, table, parts))
+                })
+                .collect();
+            match targets.as_mut_slice() {
+                [] => self.notes.push(format!("{variable} is ignored: it names no key of a module here")),
+                [(_, table, parts)] => overrides::set(table, parts, variable, value),
+                [(first, ..), (second, ..), ..] => {
+                    return Err(ConfigError::new(variable, "", format!("fits both {first} and {second}: rename one")));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A pattern may match nothing; a plain path must exist, which reading it will check.
+fn matching_files(root: &Section, text: &str) -> Result<Vec<PathBuf>, String> {
+    let path = root.resolve("include", text)?;
+    let is_pattern = |part: &str| part.contains(['*', '?', '[']) && text.contains(part);
+    // Only what the user wrote is a pattern: the folders above it may have brackets in their names.
+    let parts: Vec<_> = path.iter().map(|part| part.to_string_lossy()).collect();
+    if path.is_file() || !parts.iter().any(|part| is_pattern(part)) {
+        return Ok(vec![path]);
+    }
+    let pattern: PathBuf = parts
+        .iter()
+        .map(|part| if is_pattern(part) { part.to_string() } else { glob::Pattern::escape(part) })
+        .collect();
+    let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
+    let matches = glob::glob_with(&pattern.to_string_lossy(), options);
+    let matches = matches.map_err(|error| format!("{text:?} is no glob pattern: {}", error.msg))?;
+    let files = matches.filter(|path| !path.as_ref().is_ok_and(|path| path.is_dir()));
+    files.map(|path| path.map_err(|error| error.to_string())).collect()
+}
