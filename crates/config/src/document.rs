@@ -44,7 +44,7 @@ pub(crate) fn read(path: &Path) -> Result<Table, ConfigError> {
 fn parse(format: FileFormat, text: &str) -> Result<Table, String> {
     format.parse(None, text).map_err(|error| {
         // Both of these messages quote the file, which may hold a secret.
-        if error.is::<config::ConfigError>() {
+        if error.to_string().starts_with("invalid type") {
             return "must hold a table of keys".into();
         }
         let quotes_the_file =
