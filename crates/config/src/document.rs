@@ -32,6 +32,8 @@ pub(crate) fn is_yaml(path: &Path) -> bool {
 
 pub(crate) fn read(path: &Path) -> Result<Table, ConfigError> {
     let table = read_text(path).and_then(|text| match extension(path).as_str() {
+        // What a failed save leaves. Taken as valid, it would make a reload stop every module.
+        _ if text.trim().is_empty() => Err("is empty (if that is meant, put a comment in it)".into()),
         // TOML keeps the line ends of a multi-line string as the editor saved them.
         "toml" => parse(FileFormat::Toml, &text.replace("\r\n", "\n")),
         "json" | "jsonc" => parse_json(&text),

@@ -59,7 +59,7 @@ fn a_variable_that_is_no_key_does_not_stop_a_node() {
         ("MESH_TOOLS_BUS__ULR", "x"),
         ("MESH_TOOLS_MODULES__GONE__REPLICAS", "2"),
     ]);
-    let notes = site.load("m.toml", "").notes;
+    let notes = site.load("m.toml", "#").notes;
     assert_eq!(notes.len(), 2);
     assert_mentions(&notes.join("\n"), &["MESH_TOOLS_BUS__ULR", "MESH_TOOLS_MODULES__GONE__REPLICAS"]);
 }
@@ -75,5 +75,5 @@ fn the_state_folder_is_ours_then_the_files_then_systemds_then_xdgs() {
     let all = [("MESH_TOOLS_STATE_DIR", "/own"), ("STATE_DIRECTORY", "/unit:/second"), ("XDG_STATE_HOME", "/xdg")];
     let dir = |from: usize, text| Site::new(&all[from..]).load("m.toml", text).state_dir.display().to_string();
     let file = "state_dir = '/file'";
-    assert_eq!([dir(0, file), dir(1, file), dir(1, ""), dir(2, "")], ["/own", "/file", "/unit", "/xdg/mesh-tools"]);
+    assert_eq!([dir(0, file), dir(1, file), dir(1, "#"), dir(2, "#")], ["/own", "/file", "/unit", "/xdg/mesh-tools"]);
 }

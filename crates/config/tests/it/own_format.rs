@@ -108,7 +108,8 @@ fn a_refusal_names_the_file_the_key_and_the_cause() {
     }
     assert_mentions(&site.refusal("m.toml", "[modules.shop]"), &["modules.shop.command: is missing"]);
     assert_mentions(&site.refusal("m.toml", "[module.shop]"), &["did you mean `modules`"]);
-    assert_mentions(&site.refusal("m.ini", ""), &["m.ini", ".toml"]);
+    assert_mentions(&site.refusal("m.ini", SHOP), &["m.ini", ".toml"]);
+    assert_mentions(&site.refusal("m.toml", "\n"), &["m.toml: is empty"]);
 }
 
 #[test]

@@ -1,0 +1,41 @@
+# Run these through ./dev, which installs `just` itself if it is missing.
+
+export PATH := justfile_directory() / "target/tools/bin:" + env_var("PATH")
+
+[private]
+default:
+    @just --list --unsorted
+
+# Install the tools and build the example bundles
+setup: tools bundles
+
+# Install what is missing under target/tools
+tools:
+    @scripts/tools
+
+# Build the example bundles
+bundles:
+    @scripts/tools languages
+    CARGO_TARGET_DIR="$PWD/target/bundles" bundles/rust/setup --debug
+    bundles/go/setup
+    bundles/python/setup
+    bundles/node/setup
+
+# Build target/release/mesh-tools
+build:
+    cargo build --release --locked --bin mesh-tools
+
+# Run every linter
+lint: setup
+    scripts/lint
+
+# Run the linters and all tests; arguments go to `cargo test`
+[positional-arguments]
+test *args: lint
+    cargo test --workspace --locked "$@"
+
+# Show the example bundles at work on a private bus
+demo: bundles
+    @scripts/tools bus
+    cargo build --locked --bin mesh-tools
+    scripts/demo
