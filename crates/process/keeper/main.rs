@@ -123,7 +123,8 @@ impl Keeper<'_> {
         let (warn_in, kill_in) = match order {
             order::STOP => (timeout / 5, timeout),
             order::TERMINATE => (0, timeout),
-            _ => (0, 0),
+            order::KILL => (0, 0),
+            _ => return,
         };
         let now = sys::now();
         self.warn_at = self.warn_at.min(now + warn_in);

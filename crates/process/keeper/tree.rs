@@ -19,6 +19,12 @@ pub fn terminate() {
 /// One round of freezing on the way down and killing on the way up.
 pub fn kill() {
     walk(&mut |process| signal(process, SIGSTOP), &mut |process| signal(process, SIGKILL));
+    // A /proc mounted with `hidepid` conceals some processes. An unreaped child's number is safe to use as it is.
+    if let Some(own) = Fd::root(c"/proc/self") {
+        each_candidate(&own, true, &mut |child| {
+            let _ = call!(KILL, child, SIGKILL);
+        });
+    }
 }
 
 /// The limit that the tree is over, if any.
@@ -113,7 +119,8 @@ fn each_candidate(parent: &Fd, lists_children: bool, visit: &mut dyn FnMut(u64))
             for byte in text {
                 match byte {
                     b'0'..=b'9' => pid = pid * 10 + u64::from(byte - b'0'),
-                    _ => visit(core::mem::take(&mut pid)),
+                    _ if pid > 1 => visit(core::mem::take(&mut pid)),
+                    _ => pid = 0,
                 }
             }
         }

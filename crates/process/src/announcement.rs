@@ -37,9 +37,9 @@ impl Announcement {
 
     pub(crate) fn look(&mut self, bytes: &[u8]) -> Option<Sighting> {
         if let Some(excess) = self.recent.len().checked_sub(WINDOW) {
-            // At a line's start if there is one, so that `^` keeps its meaning.
-            let line = self.recent[excess..].iter().position(|&byte| byte == b'\n');
-            self.recent.drain(..excess + line.map_or(0, |end| end + 1));
+            // Back to the line's start if that is near, so that `^` keeps its meaning.
+            let into_line = self.recent[..excess].iter().rev().take_while(|&&byte| byte != b'\n').count();
+            self.recent.drain(..if into_line < WINDOW { excess - into_line } else { excess });
         }
         self.recent.extend_from_slice(bytes);
         let lines: Vec<_> = self.recent.split(|&byte| byte == b'\n').map(printable).collect();

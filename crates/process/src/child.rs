@@ -25,8 +25,6 @@ use crate::{Exit, Ledger, SpawnError, keeper, owner};
 
 /// How long after SIGKILL was due a keeper is looked at, and how often from then on.
 const OVERDUE: Duration = Duration::from_millis(400);
-/// How long to try to kill what a lost keeper left.
-const STRAYS_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A launched program and all its descendants. Dropping it kills them.
 pub struct Child {
@@ -47,10 +45,8 @@ impl Child {
         stdout: Option<pipe::Receiver>,
         stderr: Option<pipe::Receiver>,
     ) -> Result<Child, Failure> {
-        match tree.0.until(|state| state.started.map(Ok).or(state.gone.then_some(Err(state.failure)))).await {
-            Ok(pid) => Ok(Child { stdin, stdout, stderr, pid, tree }),
-            Err(failure) => Err(failure),
-        }
+        let pid = tree.0.until(|state| state.started.map(Ok).or(state.gone.then_some(Err(state.failure)))).await?;
+        Ok(Child { stdin, stdout, stderr, pid, tree })
     }
 
     /// The program's own pid.
@@ -223,8 +219,8 @@ impl Tree {
         let _ = waitid(WaitId::PidFd(self.keeper.get_ref().as_fd()), WaitIdOptions::EXITED | WaitIdOptions::NOHANG);
         if !emptied {
             let known = entry.as_ref().map(|entry| entry.processes.clone()).unwrap_or_default();
-            match strays::end(vec![Trace { mark, known }], STRAYS_TIMEOUT).await {
-                Ok(_) => emptied = true,
+            match strays::end_lost(Trace { mark, known }).await {
+                Ok(()) => emptied = true,
                 Err(error) => tracing::warn!("cannot end what a lost keeper left: {error}"),
             }
             owner::reap_orphans();

@@ -15,6 +15,7 @@ use crate::strays::{self, Mark, Trace};
 use crate::{SpawnError, owner};
 
 const HEADER: &str = "mesh-launch 1";
+const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 const EXTENSION: &str = "launch";
 
 /// The record of an owner's trees. Hold a [`Lock`](crate::Lock) beside it: a sweep ends any other owner's.
@@ -39,7 +40,8 @@ impl Ledger {
     /// Opens the ledger in `folder`, which is created if missing.
     pub fn open(folder: impl AsRef<Path>) -> io::Result<Ledger> {
         fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
-        let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id")?;
+        let boot = fs::read_to_string(BOOT_ID)
+            .map_err(|cause| io::Error::new(cause.kind(), format!("cannot read {BOOT_ID}: {cause}")))?;
         Ok(Ledger { folder: std::path::absolute(folder)?.into(), boot: boot.trim().into() })
     }
 

@@ -5,11 +5,15 @@ use std::time::{Duration, Instant};
 use std::{fmt, fs, io};
 
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+use tokio::sync::oneshot;
+use tokio::task::spawn_blocking;
 
 use crate::procfs::{self, Identity, Stat};
 
 /// How often one search lists `/proc` again for newcomers, which on a busy machine never stop coming.
 const MAX_LISTINGS: usize = 64;
+/// How long to try to kill what a lost keeper left.
+const LOST_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A launch's random name, which its tree carries in two places.
 ///
@@ -55,13 +59,31 @@ pub(crate) struct Trace {
 
 /// Kills every process of these trees, and says how many there were.
 pub(crate) async fn end(traces: Vec<Trace>, timeout: Duration) -> io::Result<usize> {
-    let mut hunt = Hunt {
-        variables: traces.iter().map(|trace| trace.mark.as_variable().into_bytes()).collect(),
-        limits: traces.iter().map(|trace| trace.mark.as_limit()).collect(),
-        members: traces.into_iter().flat_map(|trace| trace.known).collect(),
-        strangers: HashSet::new(),
+    spawn_blocking(move || Hunt::new(traces).run(timeout)).await?
+}
+
+/// Kills what a lost keeper left. A search reads every process, so keepers that are lost together share one.
+pub(crate) async fn end_lost(trace: Trace) -> Result<(), String> {
+    type Waiter = oneshot::Sender<Result<(), String>>;
+    static WAITING: parking_lot::Mutex<Vec<(Trace, Waiter)>> = parking_lot::Mutex::new(Vec::new());
+    static SEARCHING: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+
+    let (waiter, mut outcome) = oneshot::channel();
+    WAITING.lock().push((trace, waiter));
+    let outcome = tokio::select! {
+        biased;
+        outcome = &mut outcome => outcome,
+        turn = SEARCHING.lock() => {
+            let (traces, waiters): (_, Vec<_>) = WAITING.lock().drain(..).unzip();
+            spawn_blocking(move || {
+                let _turn = turn;
+                let outcome = Hunt::new(traces).run(LOST_TIMEOUT).map(drop).map_err(|error| error.to_string());
+                waiters.into_iter().for_each(|waiter| drop(waiter.send(outcome.clone())));
+            });
+            outcome.await
+        }
     };
-    tokio::task::spawn_blocking(move || hunt.run(timeout)).await?
+    outcome.unwrap_or_else(|_| Err("the runtime is shutting down".into()))
 }
 
 struct Hunt {
@@ -73,6 +95,15 @@ struct Hunt {
 }
 
 impl Hunt {
+    fn new(traces: Vec<Trace>) -> Hunt {
+        Hunt {
+            variables: traces.iter().map(|trace| trace.mark.as_variable().into_bytes()).collect(),
+            limits: traces.iter().map(|trace| trace.mark.as_limit()).collect(),
+            members: traces.into_iter().flat_map(|trace| trace.known).collect(),
+            strangers: HashSet::new(),
+        }
+    }
+
     fn run(&mut self, timeout: Duration) -> io::Result<usize> {
         let began = Instant::now();
         let mut ended = HashSet::new();
