@@ -1,1 +1,25 @@
 //! The client side of MCP over any byte stream, with payloads left as bytes.
+//!
+//! This crate does no I/O and keeps no time. It knows no process and no NATS.
+
+mod framing;
+mod handshake;
+pub mod json;
+mod listing;
+mod message;
+mod outbox;
+mod result;
+
+pub use framing::{Lines, TooLong};
+pub use handshake::{Peer, Refused, Server, greet, list_tools};
+pub use listing::{Listing, Tool};
+pub use message::{Message, RpcError, batch};
+pub use outbox::{Arguments, Outbox};
+pub use result::{Body, Shape, read_result};
+
+/// Property tests here run the same cases every time.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

@@ -1,0 +1,123 @@
+//! Agrees on a revision with a server and lists its tools.
+
+use crate::{Listing, RpcError, Tool, json};
+use std::collections::HashSet;
+
+const OFFERED: &str = "2025-11-25";
+const STATELESS: &str = "2026-07-28";
+const CLIENT: &str = concat!(r#"{"name":"mesh-tools","version":""#, env!("CARGO_PKG_VERSION"), r#""}"#);
+/// The most that all pages of one tool list may hold.
+const LIST_LIMIT: usize = 64 * 1024 * 1024;
+
+/// The way to a server. Parameters and results are JSON text.
+pub trait Peer {
+    /// Sends a request and waits for its reply, for ever if none comes.
+    fn request(&self, method: &'static str, params: &str) -> impl Future<Output = Result<String, RpcError>> + Send;
+    /// Sends a request whose reply does not matter.
+    fn open(&self, method: &'static str, params: &str);
+    /// Sends a notification.
+    fn notify(&self, method: &'static str, params: &str);
+}
+
+/// A server answered, but not with what was asked.
+#[derive(Debug, thiserror::Error)]
+#[error("refused {method}: {cause}")]
+pub struct Refused {
+    method: &'static str,
+    cause: String,
+}
+
+/// What the handshake settled.
+#[derive(Debug, Clone)]
+pub struct Server {
+    revision: String,
+    version: Option<String>,
+    declares_tools: bool,
+    meta: String,
+}
+
+impl Server {
+    /// The members that every request's `_meta` must have; none before the stateless revision.
+    pub fn meta(&self) -> &str {
+        &self.meta
+    }
+
+    /// A request's parameters: `members` and whatever the revision demands.
+    pub fn params(&self, members: &str) -> String {
+        match (members, self.meta.as_str()) {
+            (members, "") => format!("{{{members}}}"),
+            ("", meta) => format!(r#"{{"_meta":{{{meta}}}}}"#),
+            (members, meta) => format!(r#"{{{members},"_meta":{{{meta}}}}}"#),
+        }
+    }
+}
+
+/// Sends `initialize`, and `server/discover` only if that is refused: a server of both eras then keeps the older
+/// rules, under which it may send requests of its own.
+pub async fn greet(peer: &impl Peer) -> Result<Server, Refused> {
+    let hello = format!(r#"{{"protocolVersion":"{OFFERED}","capabilities":{{}},"clientInfo":{CLIENT}}}"#);
+    let refusal = match peer.request("initialize", &hello).await {
+        Ok(result) => {
+            let [revision, capabilities, info] =
+                json::members(&result, ["protocolVersion", "capabilities", "serverInfo"]).unwrap_or_default();
+            peer.notify("notifications/initialized", "{}");
+            if json::member(capabilities, "logging").is_some() {
+                // Some servers keep their log to themselves until they are given a level.
+                peer.open("logging/setLevel", r#"{"level":"info"}"#);
+            }
+            return Ok(Server {
+                revision: revision.map_or(OFFERED.into(), json::display).into_owned(),
+                version: json::member(info, "version").map(|version| json::display(version).into_owned()),
+                declares_tools: json::member(capabilities, "tools").is_some(),
+                meta: String::new(),
+            });
+        }
+        Err(refusal) => refusal,
+    };
+    let meta = [
+        format!(r#""io.modelcontextprotocol/protocolVersion":"{STATELESS}""#),
+        r#""io.modelcontextprotocol/clientCapabilities":{}"#.to_owned(),
+        format!(r#""io.modelcontextprotocol/clientInfo":{CLIENT}"#),
+        r#""io.modelcontextprotocol/logLevel":"info""#.to_owned(),
+    ];
+    let mut server = Server { revision: STATELESS.into(), version: None, declares_tools: false, meta: meta.join(",") };
+    let result = peer.request("server/discover", &server.params("")).await.map_err(|second| {
+        let speaks = second.supported.or(refusal.supported).map(|list| format!(" (it speaks {list})"));
+        Refused { method: "initialize", cause: refusal.message + &speaks.unwrap_or_default() }
+    })?;
+    let [capabilities, meta, info] = json::members(&result, ["capabilities", "_meta", "serverInfo"]).unwrap_or_default();
+    let info = json::member(meta, "io.modelcontextprotocol/serverInfo").or(info);
+    let tools = json::member(capabilities, "tools");
+    server.version = json::member(info, "version").map(|version| json::display(version).into_owned());
+    server.declares_tools = tools.is_some();
+    if json::member(tools, "listChanged") == Some("true") {
+        peer.open("subscriptions/listen", &server.params(r#""notifications":{"toolsListChanged":true}"#));
+    }
+    Ok(server)
+}
+
+/// Reads every page of `tools/list`.
+pub async fn list_tools(peer: &impl Peer, server: &Server) -> Result<Listing, Refused> {
+    let refused = |cause| Refused { method: "tools/list", cause };
+    let mut listing = Listing { revision: server.revision.clone(), version: server.version.clone(), ..Listing::default() };
+    let (mut names, mut size) = (HashSet::new(), 0);
+    let mut page = server.declares_tools.then(String::new);
+    while let Some(members) = page {
+        let result = peer.request("tools/list", &server.params(&members)).await;
+        let result = result.map_err(|error| refused(error.message))?;
+        size += result.len();
+        if size > LIST_LIMIT {
+            return Err(refused("its pages add up to more than 64 MiB".to_owned()));
+        }
+        let [tools, cursor] = json::members(&result, ["tools", "nextCursor"]).unwrap_or_default();
+        for entry in tools.and_then(json::elements).unwrap_or_default() {
+            match Tool::read(entry) {
+                Some(tool) if names.insert(tool.name.clone()) => listing.tools.push(tool),
+                Some(tool) => listing.skipped.push(format!("skipped a second tool named {:?}", tool.name)),
+                None => listing.skipped.push(format!("skipped a tool without a name: {entry:.120}")),
+            }
+        }
+        page = cursor.filter(|cursor| *cursor != "\"\"").map(|cursor| format!(r#""cursor":{cursor}"#));
+    }
+    Ok(listing)
+}

@@ -1,0 +1,56 @@
+//! What a server says of itself and its tools.
+
+use crate::json;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+/// A server's identity and tools. Its serialised form is stored, so fields are only ever added.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Listing {
+    /// The MCP revision that it speaks.
+    pub revision: String,
+    /// `serverInfo.version`.
+    pub version: Option<String>,
+    /// In the order listed, each name once.
+    pub tools: Vec<Tool>,
+    /// Why entries of the list were left out.
+    #[serde(skip)]
+    pub skipped: Vec<String>,
+}
+
+/// One entry of `tools/list`. Schemas stay as they were written.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the fields are MCP's")]
+pub struct Tool {
+    pub name: String,
+    pub title: Option<String>,
+    pub description: Option<String>,
+    pub input: Option<Box<RawValue>>,
+    pub output: Option<Box<RawValue>>,
+    pub annotations: Option<Box<RawValue>>,
+}
+
+impl Tool {
+    /// `None` if the entry has no name.
+    pub(crate) fn read(entry: &str) -> Option<Self> {
+        let [name, title, description, input, output, annotations] =
+            json::members(entry, ["name", "title", "description", "inputSchema", "outputSchema", "annotations"])?;
+        let text = |value: Option<&str>| json::string(value?).map(String::from);
+        let raw = |value: Option<&str>| RawValue::from_string(value?.to_owned()).ok();
+        Some(Self {
+            name: text(name).filter(|name| !name.is_empty())?,
+            title: text(title),
+            description: text(description),
+            input: raw(input),
+            output: raw(output),
+            annotations: raw(annotations),
+        })
+    }
+
+    /// The seat and the verb that its name splits into, if it has a dot with text on both sides.
+    pub fn seat_and_verb(&self) -> Option<(&str, &str)> {
+        self.name.split_once('.').filter(|(seat, verb)| !seat.is_empty() && !verb.is_empty())
+    }
+}
