@@ -31,6 +31,10 @@ async fn main() -> Outcome<()> {
 
     (launch.program, launch.args) = ("/bin/false".into(), Vec::new());
     let (mut plain, mut kept) = (vec![Duration::ZERO; CYCLES], vec![Duration::ZERO; CYCLES]);
+    // Lets the allocator and the runtime reach their working size first.
+    for _ in 0..100 {
+        launch.spawn().await?.gone().await;
+    }
     let before = footprint()?;
     for (plain, kept) in plain.iter_mut().zip(&mut kept) {
         let began = Instant::now();

@@ -68,10 +68,7 @@ pub(crate) fn start(strings: &[CString], descriptors: [Option<OwnedFd>; 5]) -> i
         check(libc::posix_spawnattr_init(attributes))?;
         libc::sigfillset(signals);
         libc::posix_spawnattr_setsigmask(attributes, signals);
-        libc::posix_spawnattr_setflags(
-            attributes,
-            libc::POSIX_SPAWN_SETSID as i16 | libc::POSIX_SPAWN_SETSIGMASK as i16,
-        );
+        libc::posix_spawnattr_setflags(attributes, libc::POSIX_SPAWN_SETSID | libc::POSIX_SPAWN_SETSIGMASK as i16);
         let spawned = check(libc::posix_spawn_file_actions_init(actions)).and_then(|()| {
             let place =
                 |(fd, to): &(OwnedFd, c_int)| libc::posix_spawn_file_actions_adddup2(actions, fd.as_raw_fd(), *to);
