@@ -19,12 +19,20 @@ pub fn terminate() {
 /// One round of freezing on the way down and killing on the way up.
 pub fn kill() {
     walk(&mut |process| signal(process, SIGSTOP), &mut |process| signal(process, SIGKILL));
-    // A /proc mounted with `hidepid` conceals some processes. An unreaped child's number is safe to use as it is.
-    if let Some(own) = Fd::root(c"/proc/self") {
-        each_candidate(&own, true, &mut |child| {
-            let _ = call!(KILL, child, SIGKILL);
-        });
-    }
+    kill_children();
+}
+
+/// Quicker than a walk, so it catches a process that keeps forking and exiting, and it reaches those that a
+/// `/proc` mounted with `hidepid` conceals. An unreaped child's number is safe to use as it is.
+fn kill_children() -> Option<()> {
+    let (proc, own, keeper, lists_children) = find_self()?;
+    let parent_of = |pid| Some(ids(&proc.open_number(pid)?)?.1);
+    each_candidate(&own, lists_children, &mut |pid| {
+        if lists_children || parent_of(pid) == Some(keeper) {
+            let _ = call!(KILL, pid, SIGKILL);
+        }
+    });
+    Some(())
 }
 
 /// The limit that the tree is over, if any.
@@ -80,11 +88,17 @@ struct Walk<'a> {
     up: &'a mut dyn FnMut(&Fd),
 }
 
-fn walk(down: &mut dyn FnMut(&Fd), up: &mut dyn FnMut(&Fd)) -> Option<()> {
+/// `/proc`, the keeper's folder in it, its pid, and whether this kernel lists a process's children.
+fn find_self() -> Option<(Fd, Fd, u64, bool)> {
     let proc = Fd::root(c"/proc")?;
     let own = proc.open(c"self")?;
     let (keeper, _) = ids(&own)?;
     let lists_children = proc.open(c"thread-self/children").is_some();
+    Some((proc, own, keeper, lists_children))
+}
+
+fn walk(down: &mut dyn FnMut(&Fd), up: &mut dyn FnMut(&Fd)) -> Option<()> {
+    let (proc, own, keeper, lists_children) = find_self()?;
     Walk { proc, keeper, lists_children, down, up }.below(&own, keeper, 0);
     Some(())
 }
