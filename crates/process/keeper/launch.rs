@@ -16,13 +16,14 @@ pub fn forget_inheritance() {
         let _ = call!(RT_SIGACTION, signal, &raw const default, 0, 8);
     }
     let Some(open) = Fd::root(c"/proc/self/fd") else { return };
-    open.each_number(&mut |fd| {
+    let _ = open.each_number(&mut |fd| {
         const F_SETFD: usize = 2;
         if fd > RULESET as u64 && fd != open.0 as u64 {
             let _ = call!(CLOSE, fd);
         } else if fd > 2 {
             let _ = call!(FCNTL, fd, F_SETFD, 1);
         }
+        core::ops::ControlFlow::Continue(())
     });
 }
 

@@ -2,6 +2,7 @@
 
 use core::arch::{asm, global_asm};
 use core::ffi::CStr;
+use core::ops::ControlFlow;
 
 macro_rules! numbers {
     ($($name:ident $x86_64:literal $aarch64:literal,)*) => {
@@ -102,17 +103,18 @@ impl Fd {
     }
 
     /// Visits the entries of this folder whose names are numbers.
-    pub fn each_number(&self, visit: &mut dyn FnMut(u64)) {
+    pub fn each_number(&self, visit: &mut dyn FnMut(u64) -> ControlFlow<()>) -> ControlFlow<()> {
         let mut buffer = [0u8; 512];
         while let Ok(length @ 1..) = call!(GETDENTS64, self.0, buffer.as_mut_ptr(), buffer.len()) {
             let mut entries = &buffer[..length];
             while !entries.is_empty() {
                 if entries[19].is_ascii_digit() {
-                    visit(number(&entries[19..]));
+                    visit(number(&entries[19..]))?;
                 }
                 entries = &entries[usize::from(u16::from_ne_bytes([entries[16], entries[17]]))..];
             }
         }
+        ControlFlow::Continue(())
     }
 }
 

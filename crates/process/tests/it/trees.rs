@@ -25,8 +25,8 @@ const SHAPES: [&str; 10] = [
     r#"setsid sh -c 'echo stopped $$; kill -STOP $$' &"#,
     r#"setsid sh -c 'trap "" TERM; echo member $$; for i in $(seq 300); do (setsid sleep 300 &); sleep 0.01; done; sleep 300' &"#,
     r#"setsid sh -c 'trap "setsid sleep 300 & exit" TERM; echo member $$; sleep 300 & wait' &"#,
-    // Beside it, a chain of processes that each start the next and exit.
-    r#"(trap '' TERM; sh -c "$HOP" 50000; exec sh -c "$S") &"#,
+    // Beside it, a chain of processes that each start the next and exit: too few to fill the table of processes.
+    r#"(trap '' TERM; sh -c "$HOP" 8000; exec sh -c "$S") &"#,
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -67,7 +67,9 @@ const ENDINGS: [Ending; 13] = [
 fn tree(shapes: &str, ledger: &Path) -> Launch {
     let mut launch = sh(&format!("{shapes}\necho program $$; read line; exit 3"));
     launch.env.insert("S".into(), "echo member $$; exec sleep 300".into());
-    launch.env.insert("HOP".into(), r#"[ $0 -gt 0 ] && setsid sh -c "$HOP" $(($0 - 1)) &"#.into());
+    launch
+        .env
+        .insert("HOP".into(), r#"if [ $0 = 0 ]; then echo outran; else setsid sh -c "$HOP" $(($0 - 1)) & fi"#.into());
     launch.stop_timeout = STOP_TIMEOUT;
     launch.ledger = Some(Ledger::open(ledger).unwrap());
     launch
@@ -106,7 +108,9 @@ impl Witness {
     }
 
     async fn sees_nothing_left(mut self) {
-        soon(self.output.read_to_end(&mut Vec::new())).await.unwrap();
+        let mut rest = String::new();
+        soon(self.output.read_to_string(&mut rest)).await.unwrap();
+        assert!(!rest.contains("outran"));
         eventually("all reaped", || self.all().all(|process| process.state().is_none())).await;
     }
 }
