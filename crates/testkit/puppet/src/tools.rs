@@ -1,0 +1,195 @@
+//! The puppet's tools: their list, and what each does.
+
+use crate::{LIFETIME, descendants, flags::FLAGS, wire};
+use serde_json::{Value, json, value::RawValue};
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
+use std::sync::{Condvar, LazyLock, Mutex};
+use std::{env, fs::File, process, thread, time::Duration};
+
+const BUILT_IN: &str = "echo typed who raw structured big sleep hold release progress crash wedge close_stdout write \
+                        publish ask log relist env descend";
+
+static EXTRA: LazyLock<Mutex<Vec<String>>> = LazyLock::new(|| Mutex::new(FLAGS.all("tool").map(Into::into).collect()));
+static RELEASED: (Mutex<BTreeSet<String>>, Condvar) = (Mutex::new(BTreeSet::new()), Condvar::new());
+
+pub(crate) fn page(number: usize) -> Value {
+    if let Some(raw) = FLAGS.all("list").nth(number) {
+        return serde_json::from_str(raw).unwrap();
+    }
+    let extra = EXTRA.lock().unwrap();
+    let built_in = BUILT_IN.split(' ').filter(|_| !FLAGS.has("bare"));
+    let all: Vec<_> = built_in.chain(extra.iter().map(String::as_str)).map(describe).collect();
+    let mut pages = all.chunks(FLAGS.number("page").map_or(usize::MAX, |size| size as usize)).skip(number);
+    let mut page = json!({"tools": pages.next().unwrap_or_default()});
+    if pages.next().is_some() {
+        page["nextCursor"] = json!((number + 1).to_string());
+    }
+    page
+}
+
+fn describe(name: &str) -> Value {
+    let mut tool =
+        json!({"name": name, "description": format!("The puppet's {name}."), "inputSchema": {"type": "object"}});
+    match name {
+        "structured" => tool["outputSchema"] = json!({"type": "object"}),
+        "typed" => {
+            let types = ["string", "integer", "number", "boolean", "array", "object"];
+            tool["inputSchema"]["properties"] = types.iter().map(|kind| (*kind, json!({"type": kind}))).collect();
+        }
+        _ => {}
+    }
+    tool
+}
+
+pub(crate) fn call(message: Value, line: String) {
+    let call = Call { message, line };
+    let waits_for_node = matches!(call.name(), "publish" | "ask");
+    let slow = matches!(call.name(), "sleep" | "hold" | "progress" | "write");
+    if waits_for_node || slow && !FLAGS.has("serial") {
+        thread::spawn(move || call.run());
+    } else {
+        call.run();
+    }
+}
+
+fn member<'a>(object: &'a str, name: &str) -> Option<&'a str> {
+    serde_json::from_str::<BTreeMap<String, &RawValue>>(object).ok()?.get(name).map(|raw| raw.get())
+}
+
+struct Call {
+    message: Value,
+    line: String,
+}
+
+impl Call {
+    fn name(&self) -> &str {
+        self.message["params"]["name"].as_str().unwrap_or_default()
+    }
+
+    fn argument(&self, name: &str) -> &Value {
+        &self.message["params"]["arguments"][name]
+    }
+
+    fn number(&self, name: &str, default: u64) -> u64 {
+        self.argument(name).as_u64().unwrap_or(default)
+    }
+
+    fn texts(&self, name: &str) -> impl Iterator<Item = &str> {
+        self.argument(name).as_array().into_iter().flatten().filter_map(Value::as_str)
+    }
+
+    fn raw_arguments(&self) -> &str {
+        member(&self.line, "params").and_then(|params| member(params, "arguments")).unwrap_or("null")
+    }
+
+    fn answer(&self, text: impl Display) {
+        wire::reply(&self.message["id"], "result", json!({"content": [{"type": "text", "text": text.to_string()}]}));
+    }
+
+    fn who(&self) {
+        let params = &self.message["params"];
+        self.answer(json!({
+            "pid": process::id(), "version": FLAGS.version(),
+            "module": env::var("MESH_MODULE").ok(), "node": env::var("MESH_NODE").ok(),
+            "tool": self.name(), "arguments": params["arguments"], "meta": params["_meta"], "line": self.line,
+        }));
+    }
+
+    fn run(&self) {
+        let pause = Duration::from_millis(self.number("ms", 0));
+        match self.name() {
+            "echo" | "typed" => return self.answer(self.raw_arguments()),
+            "raw" | "structured" => {
+                let kind = if self.argument("error").is_null() { "result" } else { "error" };
+                return wire::reply(&self.message["id"], kind, member(self.raw_arguments(), kind).unwrap_or("{}"));
+            }
+            "big" => {
+                let text = "x".repeat(self.number("bytes", 0) as usize);
+                let result = format_args!(r#"{{"content":[{{"type":"text","text":"{text}"}}]}}"#);
+                return wire::reply(&self.message["id"], "result", result);
+            }
+            "publish" => return self.answer(self.publish()),
+            "ask" => {
+                let params = member(self.raw_arguments(), "params").unwrap_or("{}");
+                let answer = wire::ask(self.argument("id"), self.argument("method").as_str().unwrap(), params);
+                return self.answer(answer.recv().unwrap());
+            }
+            "env" => {
+                let (vars, args): (BTreeMap<_, _>, Vec<_>) = (env::vars().collect(), env::args().skip(1).collect());
+                return self.answer(json!({"env": vars, "cwd": env::current_dir().unwrap(), "args": args}));
+            }
+            "descend" => return self.answer(self.texts("shapes").map(descendants::start).collect::<Value>()),
+            "sleep" => thread::sleep(pause),
+            "hold" => self.hold(),
+            "release" => {
+                RELEASED.0.lock().unwrap().insert(self.argument("key").to_string());
+                RELEASED.1.notify_all();
+            }
+            "progress" => self.progress(pause),
+            "crash" => self.crash(),
+            "wedge" => thread::sleep(LIFETIME),
+            "close_stdout" => rustix::stdio::dup2_stdout(File::create("/dev/null").unwrap()).unwrap(),
+            "write" => (0..self.number("times", 1)).for_each(|_| {
+                self.argument("stdout").as_str().into_iter().for_each(wire::send);
+                self.argument("stderr").as_str().into_iter().for_each(|text| eprintln!("{text}"));
+            }),
+            "log" => wire::notify("notifications/message", self.raw_arguments()),
+            "relist" => {
+                *EXTRA.lock().unwrap() = self.texts("tools").map(Into::into).collect();
+                wire::notify("notifications/tools/list_changed", "{}");
+            }
+            _ => {}
+        }
+        self.who();
+    }
+
+    fn hold(&self) {
+        if let Some(file) = self.argument("file").as_str() {
+            return crate::await_file(file);
+        }
+        let key = self.argument("key").to_string();
+        drop(RELEASED.1.wait_timeout_while(RELEASED.0.lock().unwrap(), LIFETIME, |keys| !keys.contains(&key)));
+    }
+
+    fn progress(&self, pause: Duration) {
+        let (token, total) = (&self.message["params"]["_meta"]["progressToken"], self.number("steps", 1));
+        for step in 1..=total {
+            thread::sleep(pause);
+            if !token.is_null() {
+                let report = json!({"progressToken": token, "progress": step, "total": total, "message": format!("step {step}")});
+                wire::notify("notifications/progress", report);
+            }
+        }
+    }
+
+    fn crash(&self) -> ! {
+        if self.argument("answer") == true {
+            self.who();
+        }
+        self.argument("stderr").as_str().into_iter().for_each(|text| eprintln!("{text}"));
+        if let Some(signal) = self.argument("signal").as_i64() {
+            signal_hook::low_level::emulate_default_handler(signal as i32).unwrap();
+        }
+        process::exit(self.number("code", 1) as i32)
+    }
+
+    fn publish(&self) -> Value {
+        let mut params: BTreeMap<String, Box<RawValue>> = serde_json::from_str(self.raw_arguments()).unwrap();
+        let (many, notify) = (params.remove("count").is_some(), params.remove("notify").is_some());
+        let mut asked = Vec::new();
+        for n in 0..self.number("count", 1) {
+            if many {
+                params.insert("data".into(), RawValue::from_string(format!(r#"{{"n":{n}}}"#)).unwrap());
+            }
+            let params = serde_json::to_string(&params).unwrap();
+            if notify {
+                wire::notify("mesh/publish", params);
+            } else {
+                asked.push(wire::ask(&Value::Null, "mesh/publish", params));
+            }
+        }
+        let mut answers = asked.iter().map(|answer| answer.recv().unwrap());
+        if many { answers.collect() } else { answers.next().unwrap_or_default() }
+    }
+}
