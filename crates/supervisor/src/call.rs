@@ -1,0 +1,113 @@
+//! A call, and the one answer that it gets.
+
+use bytes::Bytes;
+use std::time::Duration;
+
+/// What a caller asks of a module.
+#[non_exhaustive]
+pub struct Call {
+    /// The tool's name as listed.
+    pub tool: Box<str>,
+    /// One JSON object, or nothing.
+    pub arguments: Bytes,
+    /// The caller's own deadline, counted from arrival. It cannot lengthen the module's.
+    pub timeout: Option<Duration>,
+    /// Whether the answer is the whole MCP result.
+    pub whole: bool,
+    /// Whether the caller wants to hear of progress.
+    pub progress: bool,
+    pub(crate) meta: String,
+}
+
+impl Call {
+    /// A call with nothing but its arguments.
+    pub fn new(tool: impl Into<Box<str>>, arguments: Bytes) -> Self {
+        Self { tool: tool.into(), arguments, timeout: None, whole: false, progress: false, meta: String::new() }
+    }
+
+    /// Hands the bundle a string in `_meta`.
+    pub fn add_meta(&mut self, key: &str, value: &str) {
+        add_member(&mut self.meta, &format!("{}:{}", mesh_mcp::json::quote(key), mesh_mcp::json::quote(value)));
+    }
+}
+
+/// Appends to a list of JSON members.
+pub(crate) fn add_member(members: &mut String, member: &str) {
+    if !members.is_empty() && !member.is_empty() {
+        members.push(',');
+    }
+    members.push_str(member);
+}
+
+/// Whoever waits for a call. Its methods must neither block nor call into the module.
+pub trait Caller: Send {
+    /// Called exactly once.
+    fn answer(self: Box<Self>, outcome: Result<Answer, Failure>);
+
+    /// The tool's `progress`, `total` and `message`, as a JSON object.
+    fn progress(&self, _report: String) {}
+
+    /// What [`Module::cancel`](crate::Module::cancel) knows this call by.
+    fn key(&self) -> Option<&str> {
+        None
+    }
+}
+
+impl Caller for tokio::sync::oneshot::Sender<Result<Answer, Failure>> {
+    fn answer(self: Box<Self>, outcome: Result<Answer, Failure>) {
+        let _ = self.send(outcome);
+    }
+}
+
+/// A call's result.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Answer {
+    /// One JSON value.
+    pub body: Bytes,
+    /// How many parts of the tool's result the body leaves out.
+    pub omitted: usize,
+}
+
+/// Why a call has no result.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Failure {
+    /// What sort of failure it is.
+    pub kind: FailureKind,
+    /// Its cause, for a person.
+    pub message: String,
+}
+
+impl std::fmt::Display for Failure {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+/// The ways in which a call fails.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum FailureKind {
+    /// The arguments are not one JSON object.
+    BadRequest,
+    /// The module has no such tool.
+    UnknownTool,
+    /// The queue was full, or the deadline passed in it.
+    Busy,
+    /// The caller withdrew it.
+    Cancelled,
+    /// The tool said that it failed.
+    ToolError,
+    /// The child ended before it answered.
+    Exited,
+    /// No child can take it.
+    Unavailable,
+    /// The child did not answer in time.
+    Timeout,
+}
+
+impl FailureKind {
+    pub(crate) fn with(self, message: impl Into<String>) -> Failure {
+        Failure { kind: self, message: message.into() }
+    }
+}

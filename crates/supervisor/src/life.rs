@@ -1,0 +1,318 @@
+//! When to launch, swap and stop the children behind one name. No I/O, and time is passed in.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::{Duration, Instant};
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(100);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
+
+/// One launch. Never used twice, so that a late report cannot touch a successor.
+pub type Generation = u64;
+
+/// The settings that decisions depend on.
+#[derive(Debug, Clone, Copy)]
+pub struct Policy {
+    /// How many children serve side by side.
+    pub replicas: usize,
+    /// Whether the old children must be gone before a new one starts.
+    pub stop_first: bool,
+    /// How long a replaced child may take to answer what it was asked.
+    pub drain_timeout: Duration,
+}
+
+/// What happened.
+#[derive(Debug, Clone, Copy)]
+pub enum Event {
+    /// Somebody needs the children that are missing.
+    Demand,
+    /// There is a new version to run.
+    Replace(Policy),
+    /// Nobody has needed the children for a while.
+    Unused,
+    /// Let the children finish, and launch no more.
+    Retire,
+    /// Stop the children now, and launch no more.
+    Halt,
+    /// The child has handshaken.
+    Ready(Generation),
+    /// The child will take no call: it could not start, or it has ended.
+    Lost(Generation),
+    /// The draining child has answered everything.
+    Drained(Generation),
+    /// The child's whole tree is gone.
+    Gone(Generation),
+    /// [`Life::deadline`] has come.
+    Tick,
+}
+
+/// What the owner must do, in this order.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Action {
+    /// Launch a child, and report it `Ready` or `Lost`, and in the end `Gone`.
+    Launch(Generation),
+    /// Send new calls to the child.
+    Serve(Generation),
+    /// Send it no more, and report `Drained` once it has answered.
+    Drain(Generation),
+    /// End the child.
+    Stop(Generation),
+    /// A new version has taken over from one that was serving.
+    Swapped,
+    /// The new version failed, and the old one stays.
+    SwapFailed,
+    /// A start failed; it will be tried again.
+    StartFailed,
+}
+
+/// How things stand, as callers see it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum State {
+    /// Calls wait for a child.
+    Starting,
+    /// A child takes calls.
+    Ready,
+    /// No child; the next call launches one.
+    Idle,
+    /// The last start failed; calls are refused.
+    Failed,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    /// Serves as soon as it is ready.
+    Starting,
+    /// Starts beside the version that it is to replace.
+    Candidate,
+    /// A candidate that is ready and waits for the other replicas.
+    Proven,
+    Serving,
+    Draining(Instant),
+    Ending,
+}
+
+/// The state machine.
+#[derive(Debug)]
+pub struct Life {
+    policy: Policy,
+    children: BTreeMap<Generation, Phase>,
+    launched: Generation,
+    /// Missing children are to be launched as soon as nothing forbids it.
+    wanted: bool,
+    /// The next child to serve replaces a version that was serving.
+    swapping: bool,
+    retry_at: Option<Instant>,
+    backoff: Duration,
+    failed: bool,
+    retired: bool,
+    actions: VecDeque<Action>,
+}
+
+impl Life {
+    /// No child yet: [`Event::Demand`] launches the first.
+    pub fn new(policy: Policy) -> Self {
+        Self {
+            policy,
+            children: BTreeMap::new(),
+            launched: 0,
+            wanted: false,
+            swapping: false,
+            retry_at: None,
+            backoff: FIRST_BACKOFF,
+            failed: false,
+            retired: false,
+            actions: VecDeque::new(),
+        }
+    }
+
+    /// Takes in an event. What follows from it comes out of [`Life::next_action`].
+    pub fn handle(&mut self, event: Event, now: Instant) {
+        match event {
+            Event::Demand => self.wanted = true,
+            Event::Replace(policy) => self.replace(policy, now),
+            Event::Unused if self.is_changing() => {}
+            Event::Unused => self.drain_serving(now),
+            Event::Retire => {
+                self.retired = true;
+                self.stop_all(|phase| matches!(phase, Phase::Starting | Phase::Candidate | Phase::Proven));
+                self.drain_serving(now);
+            }
+            Event::Halt => {
+                self.retired = true;
+                self.stop_all(|phase| phase != Phase::Ending);
+            }
+            Event::Ready(child) => self.ready(child, now),
+            Event::Lost(child) => self.lost(child, now),
+            Event::Drained(child) => {
+                if let Some(Phase::Draining(_)) = self.children.get(&child) {
+                    self.stop(child);
+                }
+            }
+            Event::Gone(child) => {
+                self.lost(child, now);
+                self.children.remove(&child);
+            }
+            Event::Tick => self.stop_all(|phase| matches!(phase, Phase::Draining(until) if until <= now)),
+        }
+        self.retry_at.take_if(|at| *at <= now);
+        self.fill();
+    }
+
+    /// The next thing to do.
+    pub fn next_action(&mut self) -> Option<Action> {
+        self.actions.pop_front()
+    }
+
+    /// When [`Event::Tick`] is due.
+    pub fn deadline(&self) -> Option<Instant> {
+        let drains = self.children.values().filter_map(|phase| match phase {
+            Phase::Draining(until) => Some(*until),
+            Phase::Starting | Phase::Candidate | Phase::Proven | Phase::Serving | Phase::Ending => None,
+        });
+        drains.chain(self.retry_at).min()
+    }
+
+    /// How things stand.
+    pub fn state(&self) -> State {
+        if self.count(Phase::Serving) > 0 {
+            State::Ready
+        } else if self.failed {
+            State::Failed
+        } else if self.is_changing() {
+            State::Starting
+        } else {
+            State::Idle
+        }
+    }
+
+    /// Whether a launch is under way or due.
+    pub fn is_changing(&self) -> bool {
+        !self.retired && (self.wanted || self.count(Phase::Starting) > 0 || self.has_candidates())
+    }
+
+    /// Whether [`Event::Demand`] would change anything.
+    pub fn awaits_demand(&self) -> bool {
+        !self.retired && !self.wanted && !self.has_candidates() && self.missing() > 0
+    }
+
+    /// Whether it was retired or halted, and every child is gone.
+    pub fn is_over(&self) -> bool {
+        self.retired && self.children.is_empty()
+    }
+
+    fn replace(&mut self, policy: Policy, now: Instant) {
+        if self.retired {
+            return;
+        }
+        self.stop_all(|phase| matches!(phase, Phase::Starting | Phase::Candidate | Phase::Proven));
+        (self.policy, self.retry_at, self.backoff, self.failed) = (policy, None, FIRST_BACKOFF, false);
+        let serving = self.count(Phase::Serving) > 0;
+        self.swapping |= serving;
+        self.wanted = policy.stop_first || !serving;
+        if self.wanted { self.drain_serving(now) } else { self.launch(policy.replicas, Phase::Candidate) }
+    }
+
+    fn ready(&mut self, child: Generation, now: Instant) {
+        match self.children.get(&child) {
+            Some(Phase::Starting) => self.serve(child),
+            Some(Phase::Candidate) => {
+                self.children.insert(child, Phase::Proven);
+                if self.count(Phase::Candidate) == 0 {
+                    self.drain_serving(now);
+                    self.find(|phase| phase == Phase::Proven).into_iter().for_each(|child| self.serve(child));
+                }
+            }
+            Some(Phase::Proven | Phase::Serving | Phase::Draining(_) | Phase::Ending) | None => {}
+        }
+    }
+
+    fn serve(&mut self, child: Generation) {
+        self.children.insert(child, Phase::Serving);
+        self.actions.push_back(Action::Serve(child));
+        self.failed = false;
+        if self.count(Phase::Serving) >= self.policy.replicas {
+            self.backoff = FIRST_BACKOFF;
+        }
+        if std::mem::take(&mut self.swapping) {
+            self.actions.push_back(Action::Swapped);
+        }
+    }
+
+    fn lost(&mut self, child: Generation, now: Instant) {
+        let Some(phase) = self.children.get_mut(&child) else { return };
+        match std::mem::replace(phase, Phase::Ending) {
+            Phase::Starting => self.start_failed(now),
+            Phase::Candidate | Phase::Proven => {
+                self.stop_all(|phase| matches!(phase, Phase::Candidate | Phase::Proven));
+                if self.count(Phase::Serving) == 0 {
+                    return self.start_failed(now);
+                }
+                self.swapping = false;
+                self.actions.push_back(Action::SwapFailed);
+            }
+            Phase::Serving | Phase::Draining(_) | Phase::Ending => {}
+        }
+    }
+
+    fn start_failed(&mut self, now: Instant) {
+        // Replicas that fail together wait together.
+        if self.retry_at.is_none() {
+            self.retry_at = Some(now + self.backoff);
+            self.backoff = (self.backoff * 2).min(LONGEST_BACKOFF);
+        }
+        (self.wanted, self.swapping) = (true, false);
+        self.failed = self.count(Phase::Serving) == 0;
+        self.actions.push_back(Action::StartFailed);
+    }
+
+    fn fill(&mut self) {
+        let in_the_way = |phase: &Phase| matches!(phase, Phase::Draining(_) | Phase::Ending);
+        let blocked = self.has_candidates() || (self.policy.stop_first && self.children.values().any(in_the_way));
+        if self.wanted && !self.retired && self.retry_at.is_none() && !blocked {
+            self.wanted = false;
+            self.launch(self.missing(), Phase::Starting);
+        }
+    }
+
+    fn launch(&mut self, count: usize, phase: Phase) {
+        for _ in 0..count {
+            self.launched += 1;
+            self.children.insert(self.launched, phase);
+            self.actions.push_back(Action::Launch(self.launched));
+        }
+    }
+
+    fn drain_serving(&mut self, now: Instant) {
+        for child in self.find(|phase| phase == Phase::Serving) {
+            self.children.insert(child, Phase::Draining(now + self.policy.drain_timeout));
+            self.actions.push_back(Action::Drain(child));
+        }
+    }
+
+    fn stop(&mut self, child: Generation) {
+        self.children.insert(child, Phase::Ending);
+        self.actions.push_back(Action::Stop(child));
+    }
+
+    fn stop_all(&mut self, which: impl Fn(Phase) -> bool) {
+        self.find(which).into_iter().for_each(|child| self.stop(child));
+    }
+
+    fn find(&self, which: impl Fn(Phase) -> bool) -> Vec<Generation> {
+        self.children.iter().filter(|(_, phase)| which(**phase)).map(|(child, _)| *child).collect()
+    }
+
+    fn count(&self, phase: Phase) -> usize {
+        self.children.values().filter(|other| **other == phase).count()
+    }
+
+    fn has_candidates(&self) -> bool {
+        self.count(Phase::Candidate) + self.count(Phase::Proven) > 0
+    }
+
+    fn missing(&self) -> usize {
+        self.policy.replicas.saturating_sub(self.count(Phase::Serving) + self.count(Phase::Starting))
+    }
+}
+
+#[cfg(test)]
+mod tests;
