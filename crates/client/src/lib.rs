@@ -1,1 +1,33 @@
 //! The names, subjects and errors of a mesh-tools mesh, and a typed client.
+//!
+//! ```no_run
+//! # async fn example() -> Result<(), mesh_client::Error> {
+//! #[derive(serde::Deserialize)]
+//! struct Quote {
+//!     total: f64,
+//! }
+//!
+//! let mesh = mesh_client::Client::connect("nats://127.0.0.1:4222").await?;
+//! let quote: Quote = mesh.tool("shop", "quote").call(&serde_json::json!({"sku": "A1", "count": 2})).await?;
+//! # Ok(())
+//! # }
+//! ```
+
+mod address;
+mod catalogue;
+mod client;
+mod error;
+mod events;
+pub mod header;
+pub mod operate;
+pub mod pieces;
+mod request;
+mod subject;
+
+pub use address::Address;
+pub use catalogue::{Catalogue, ModuleEntry, Registration, State, ToolEntry};
+pub use client::Client;
+pub use error::{Error, ErrorKind, Failure};
+pub use events::{DeadLetter, Event};
+pub use request::{Progress, Reply, Request};
+pub use subject::{QUEUE_GROUP, Subjects, decode_tool, is_literal, is_name};

@@ -1,0 +1,116 @@
+//! Listening to events: as they come, from the stream, and those that nobody could handle.
+
+use crate::{Client, Error, header};
+use async_nats::jetstream::{self, consumer::DeliverPolicy, consumer::pull::OrderedConfig};
+use bytes::Bytes;
+use futures_util::stream::{BoxStream, StreamExt};
+use serde::{Deserialize, Serialize};
+use std::time::{Duration, SystemTime};
+
+/// What a module published.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Event {
+    /// The module.
+    pub module: String,
+    /// The event's name within the module.
+    pub event: String,
+    /// The node that the module ran on.
+    pub node: String,
+    /// Its `ce-id`.
+    pub id: String,
+    /// Its `ce-time`.
+    pub time: String,
+    /// JSON.
+    pub data: Bytes,
+    /// All of its headers.
+    pub headers: async_nats::HeaderMap,
+}
+
+impl Event {
+    /// `name` is `<module>.<event>`.
+    fn read(name: &str, message: &async_nats::Message) -> Self {
+        let text = |name| header::get(message.headers.as_ref(), name).unwrap_or_default().to_owned();
+        let (module, event) = name.split_once('.').unwrap_or((name, ""));
+        Self {
+            module: module.to_owned(),
+            event: event.to_owned(),
+            node: text(header::NODE),
+            id: text("ce-id"),
+            time: text("ce-time"),
+            data: message.payload.clone(),
+            headers: message.headers.clone().unwrap_or_default(),
+        }
+    }
+}
+
+/// How the reaction to an event failed for good. Stored with the event, in the header [`header::DEAD`].
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct DeadLetter {
+    /// The version of this record.
+    pub format: u32,
+    /// `<module>.<event>`.
+    pub event: String,
+    /// The module that was to react.
+    pub module: String,
+    /// The tool that was called.
+    pub tool: String,
+    /// How often the event was delivered.
+    pub deliveries: u64,
+    /// Why the last try failed.
+    pub error: String,
+}
+
+impl Client {
+    /// Events as they come. `pattern` is `<module>.<event>` with `*` and `>`; a module's name alone means all of its.
+    pub async fn events(&self, pattern: &str) -> Result<BoxStream<'static, Event>, Error> {
+        let skip = self.subjects().event("").len();
+        let messages = self.nats().subscribe(self.event_filter(pattern)?).await.map_err(Error::bus)?;
+        Ok(messages.map(move |message| Event::read(&message.subject[skip..], &message)).boxed())
+    }
+
+    /// The stored events of the last `since`, and then new ones as they come. Needs `[events] stream`.
+    pub async fn replay(&self, pattern: &str, since: Duration) -> Result<BoxStream<'static, Result<Event, Error>>, Error> {
+        let skip = self.subjects().event("").len();
+        let (_, messages) = self.stored(self.event_filter(pattern)?, Some(since)).await?;
+        Ok(messages.map(move |message| message.map(|message| Event::read(&message.subject[skip..], &message))).boxed())
+    }
+
+    /// The events that a module gave up reacting to, oldest first. Needs `[events] stream`.
+    pub async fn dead_letters(&self, since: Option<Duration>) -> Result<BoxStream<'static, Result<(DeadLetter, Event), Error>>, Error> {
+        let (count, messages) = self.stored(self.subjects().dead("*"), since).await?;
+        let read = |message: Result<async_nats::Message, Error>| {
+            let message = message?;
+            let record = header::get(message.headers.as_ref(), header::DEAD).unwrap_or_default();
+            let letter: DeadLetter = crate::client::decode(record.as_bytes())?;
+            let event = Event::read(&letter.event, &message);
+            Ok((letter, event))
+        };
+        Ok(messages.take(count).map(read).boxed())
+    }
+
+    fn event_filter(&self, pattern: &str) -> Result<String, Error> {
+        let tokens: Vec<_> = pattern.split('.').collect();
+        let misplaced = tokens[..tokens.len() - 1].contains(&">");
+        if misplaced || tokens.contains(&"") || pattern.contains(char::is_whitespace) || pattern.len() > 1024 {
+            return Err(Error::Invalid(format!("{pattern:?} is no pattern of events; try shop.order.* or shop.>")));
+        }
+        Ok(self.subjects().event(pattern) + if tokens.len() == 1 && pattern != ">" { ".>" } else { "" })
+    }
+
+    /// How many stored messages match now, and those and all later ones.
+    async fn stored(&self, filter: String, since: Option<Duration>) -> Result<(usize, BoxStream<'static, Result<async_nats::Message, Error>>), Error> {
+        let unreadable = |error: &dyn std::fmt::Display| Error::Bus(format!("cannot read the stream of events: {error}"));
+        let context = jetstream::new(self.nats().clone());
+        let missing = |error| Error::Missing(format!("no stream keeps {filter} ({error}); set `stream` under [events]"));
+        let name = context.stream_by_subject(filter.clone()).await.map_err(missing)?;
+        let start = since.and_then(|since| SystemTime::now().checked_sub(since)).filter(|start| *start > SystemTime::UNIX_EPOCH);
+        let deliver_policy = start.map_or(DeliverPolicy::All, |start| DeliverPolicy::ByStartTime { start_time: start.into() });
+        let config = OrderedConfig { filter_subject: filter, deliver_policy, ..OrderedConfig::default() };
+        let consumer = context.create_consumer_on_stream(config, name).await.map_err(|error| unreadable(&error))?;
+        let count = consumer.cached_info().num_pending as usize;
+        let messages = consumer.messages().await.map_err(|error| unreadable(&error))?;
+        Ok((count, messages.map(move |next| next.map(|stored| stored.message).map_err(|error| unreadable(&error))).boxed()))
+    }
+}

@@ -1,0 +1,199 @@
+//! One call: its options, its wait, and its withdrawal if nobody waits any more.
+
+use crate::client::{check_name, decode, whole_body};
+use crate::{Client, Error, header, is_name, pieces::Assembly};
+use async_nats::{HeaderMap, StatusCode};
+use bytes::Bytes;
+use futures_util::{FutureExt, StreamExt};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use std::time::Duration;
+use tokio::time::{Instant, sleep, sleep_until};
+
+/// What a node's own `timeout` reply is given to arrive.
+const MARGIN: Duration = Duration::from_secs(2);
+
+/// A tool's word on how far it has come.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Progress {
+    /// Grows with each report.
+    pub progress: f64,
+    /// Where it will end, if the tool knows.
+    pub total: Option<f64>,
+    /// What the tool is doing.
+    pub message: Option<String>,
+}
+
+/// A successful call's reply.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Reply {
+    /// One JSON value.
+    pub body: Bytes,
+    /// How many parts of the tool's result the body leaves out.
+    pub omitted_parts: usize,
+}
+
+/// A call that has not been sent yet.
+#[must_use = "a request does nothing until `call` or `send`"]
+pub struct Request<'a> {
+    client: &'a Client,
+    seat: bool,
+    name: String,
+    tool: String,
+    node: Option<String>,
+    timeout: Option<Duration>,
+    headers: Vec<(String, String)>,
+    on_progress: Option<Box<dyn FnMut(Progress) + Send + 'a>>,
+}
+
+impl<'a> Request<'a> {
+    pub(crate) fn new(client: &'a Client, seat: bool, name: &str, tool: &str) -> Self {
+        let (name, tool) = (name.to_owned(), tool.to_owned());
+        Self { client, seat, name, tool, node: None, timeout: None, headers: Vec::new(), on_progress: None }
+    }
+
+    /// Sends it to this node, not to any that serves it.
+    pub fn on_node(self, node: &str) -> Self {
+        Self { node: Some(node.to_owned()), ..self }
+    }
+
+    /// A deadline shorter than the module's. Without one, the call waits as long as the module allows.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout: Some(timeout), ..self }.header(header::TIMEOUT_MS, &timeout.as_millis().max(1).to_string())
+    }
+
+    /// Asks for the whole MCP result, `isError` and all.
+    pub fn full_result(self) -> Self {
+        self.header(header::RESULT, "full")
+    }
+
+    /// Adds a header, such as `traceparent`.
+    pub fn header(mut self, name: &str, value: &str) -> Self {
+        self.headers.push((name.to_owned(), value.to_owned()));
+        self
+    }
+
+    /// Hears the tool's progress.
+    pub fn on_progress(self, listener: impl FnMut(Progress) + Send + 'a) -> Self {
+        Self { on_progress: Some(Box::new(listener)), ..self }
+    }
+
+    /// Calls the tool with typed arguments and a typed result. Dropping the future cancels the tool.
+    pub async fn call<T: DeserializeOwned>(self, arguments: &impl Serialize) -> Result<T, Error> {
+        let unfit = |error| Error::Invalid(format!("the arguments cannot be written as JSON: {error}"));
+        decode(&self.send(serde_json::to_vec(arguments).map_err(unfit)?).await?.body)
+    }
+
+    /// Calls the tool with a JSON object as bytes. Dropping the future cancels the tool.
+    pub async fn send(mut self, arguments: impl Into<Bytes>) -> Result<Reply, Error> {
+        let (client, nats, subject) = (self.client, self.client.nats(), self.subject()?);
+        let inbox = nats.new_inbox();
+        let (reply_to, progress_to) = (format!("{inbox}.reply"), format!("{inbox}.progress"));
+        let mut headers = self.header_map()?;
+        let mut on_progress = self.on_progress.take();
+        if on_progress.is_some() {
+            headers.insert(header::PROGRESS_TO, progress_to.as_str());
+        }
+        let mut answers = nats.subscribe(format!("{inbox}.*")).await.map_err(Error::bus)?;
+        let sent = nats.publish_with_reply_and_headers(subject.clone(), reply_to.clone(), headers, arguments.into());
+        sent.await.map_err(Error::bus)?;
+
+        let mut withdrawal = Withdrawal { client, name: &self.name, reply_to: Some(reply_to) };
+        let mut assembly = Assembly::default();
+        let give_up = give_up(client, self.seat, &self.name, self.timeout, &subject);
+        let mut give_up = std::pin::pin!(give_up);
+        loop {
+            let message = tokio::select! {
+                biased;
+                Some(message) = answers.next() => message,
+                error = &mut give_up => return Err(error),
+            };
+            if message.subject.as_str() == progress_to {
+                on_progress.as_mut().zip(decode(&message.payload).ok()).into_iter().for_each(|(hear, report)| hear(report));
+                continue;
+            }
+            withdrawal.reply_to = None;
+            if message.status == Some(StatusCode::NO_RESPONDERS) {
+                return Err(match &self.node {
+                    Some(node) => Error::Missing(format!("no node named {node} is on the bus")),
+                    None => client.explain_missing(self.seat, &self.name).await,
+                });
+            }
+            if let Some(body) = whole_body(&mut assembly, &message)? {
+                let omitted = header::get(message.headers.as_ref(), header::OMITTED_PARTS);
+                return Ok(Reply { body, omitted_parts: omitted.and_then(|count| count.parse().ok()).unwrap_or(0) });
+            }
+        }
+    }
+
+    fn subject(&self) -> Result<String, Error> {
+        check_name(self.seat, &self.name)?;
+        let subjects = match &self.node {
+            Some(node) if !is_name(node) => return Err(Error::Invalid(format!("{node:?} cannot be a node's name"))),
+            Some(node) => &self.client.subjects().of_node(node),
+            None => self.client.subjects(),
+        };
+        // A server drops the connection over a control line past 4 KiB.
+        if !(1..=1024).contains(&self.tool.len()) {
+            return Err(Error::Invalid("a tool's name has 1 to 1024 bytes".to_owned()));
+        }
+        Ok(if self.seat { subjects.seat(&self.name, &self.tool) } else { subjects.tool(&self.name, &self.tool) })
+    }
+
+    fn header_map(&self) -> Result<HeaderMap, Error> {
+        let mut headers = HeaderMap::new();
+        headers.insert(header::ACCEPT_PIECES, "true");
+        for (name, value) in &self.headers {
+            let parsed = name.parse::<async_nats::HeaderName>().ok().zip(value.parse::<async_nats::HeaderValue>().ok());
+            let (name, value) = parsed.ok_or_else(|| Error::Invalid(format!("the header {name:?} cannot be sent")))?;
+            headers.insert(name, value);
+        }
+        Ok(headers)
+    }
+}
+
+/// Resolves once no answer can be expected any more. A node answers every call that it takes, so that happens only if
+/// it died, or if nobody took the call and a listener's wildcard kept the bus from saying so.
+async fn give_up(client: &Client, seat: bool, name: &str, timeout: Option<Duration>, subject: &str) -> Error {
+    let sent = Instant::now();
+    let patience = async {
+        sleep(Duration::from_secs(1)).await;
+        let entries = match client.entries(seat, name).await {
+            Err(Error::Missing(_)) => client.entries(seat, name).await,
+            other => other,
+        };
+        match entries {
+            Err(Error::Missing(what)) => return Error::Unanswered(format!("nobody answered on {subject}: {what}")),
+            entries => {
+                let longest = entries.into_iter().flatten().filter_map(|entry| entry.longest_call_ms).max();
+                sleep_until(sent + Duration::from_millis(longest.unwrap_or(60_000)) + MARGIN).await;
+            }
+        }
+        unanswered(subject, sent)
+    };
+    let own = timeout.map_or(Duration::MAX, |timeout| timeout.saturating_add(MARGIN));
+    tokio::time::timeout(own, patience).await.unwrap_or_else(|_| unanswered(subject, sent))
+}
+
+fn unanswered(subject: &str, sent: Instant) -> Error {
+    let waited = sent.elapsed().as_secs();
+    Error::Unanswered(format!("no answer on {subject} in {waited}s: the node that took the call, or its connection, died"))
+}
+
+/// Cancels the call when dropped, unless it has been answered.
+struct Withdrawal<'a> {
+    client: &'a Client,
+    name: &'a str,
+    reply_to: Option<String>,
+}
+
+impl Drop for Withdrawal<'_> {
+    fn drop(&mut self) {
+        if let Some(reply_to) = self.reply_to.take() {
+            // With a full outbound queue the call simply runs to its end.
+            let publish = self.client.nats().publish(self.client.subjects().cancel(self.name), reply_to.into());
+            tokio::task::unconstrained(publish).now_or_never();
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! Every subject of the mesh, and how names are written into them.
+
+use std::borrow::Cow;
+
+/// The queue group of every shared subject.
+pub const QUEUE_GROUP: &str = "mesh-tools";
+
+/// Whether `text` can name a module, a seat or a node.
+pub fn is_name(text: &str) -> bool {
+    (1..=64).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
+}
+
+/// Whether `subject` names one subject: no empty token, no wildcard.
+pub fn is_literal(subject: &str) -> bool {
+    subject.as_bytes().split(|byte| *byte == b'.').all(|token| !matches!(token, b"" | b"*" | b">"))
+}
+
+/// The name of the tool that the end of a subject stands for.
+pub fn decode_tool(encoded: &str) -> Cow<'_, str> {
+    if encoded.contains('%') { percent_encoding::percent_decode_str(encoded).decode_utf8_lossy() } else { encoded.into() }
+}
+
+fn encode_tool(name: &str) -> String {
+    let mut encoded = String::with_capacity(name.len());
+    for (at, c) in name.char_indices() {
+        let leaves_empty_token = c == '.' && (at == 0 || at + 1 == name.len() || encoded.ends_with('.'));
+        if leaves_empty_token || c.is_whitespace() || c.is_control() || matches!(c, '*' | '>' | '%') {
+            encoded.extend(c.encode_utf8(&mut [0; 4]).bytes().map(percent_encoding::percent_encode_byte));
+        } else {
+            encoded.push(c);
+        }
+    }
+    encoded
+}
+
+/// The subjects under one prefix. Module, seat and node names go in as they are, so `*` makes a wildcard.
+#[derive(Debug, Clone)]
+pub struct Subjects(String);
+
+impl Subjects {
+    /// `prefix` is the first token of every subject, `mesh` by default.
+    pub fn new(prefix: &str) -> Self {
+        Self(prefix.to_owned())
+    }
+
+    /// The first token.
+    pub fn prefix(&self) -> &str {
+        &self.0
+    }
+
+    /// The subjects that one node alone answers: its tools, seats and catalogue are found under these as well.
+    pub fn of_node(&self, node: &str) -> Self {
+        Self(format!("{}.node.{node}", self.0))
+    }
+
+    /// A module's tool.
+    pub fn tool(&self, module: &str, tool: &str) -> String {
+        format!("{}.tool.{module}.{}", self.0, encode_tool(tool))
+    }
+
+    /// A seat's verb.
+    pub fn seat(&self, seat: &str, verb: &str) -> String {
+        format!("{}.seat.{seat}.{}", self.0, encode_tool(verb))
+    }
+
+    /// The catalogue.
+    pub fn catalogue(&self) -> String {
+        format!("{}.tools", self.0)
+    }
+
+    /// One module's entry, with schemas.
+    pub fn module_entry(&self, module: &str) -> String {
+        format!("{}.tools.{module}", self.0)
+    }
+
+    /// The entries of the modules that hold a seat or stand by for it.
+    pub fn seat_entry(&self, seat: &str) -> String {
+        format!("{}.seats.{seat}", self.0)
+    }
+
+    /// Where a caller withdraws a call to a module or a seat; the body is the call's reply subject.
+    pub fn cancel(&self, module_or_seat: &str) -> String {
+        format!("{}.cancel.{module_or_seat}", self.0)
+    }
+
+    /// Events, by `<module>.<event>` or a pattern of that.
+    pub fn event(&self, name: &str) -> String {
+        format!("{}.event.{name}", self.0)
+    }
+
+    /// The events that a module gave up reacting to.
+    pub fn dead(&self, module: &str) -> String {
+        format!("{}.dead.{module}", self.0)
+    }
+
+    /// An operator's command to a node.
+    pub fn control(&self, node: &str, verb: &str) -> String {
+        format!("{}.node.{node}.ctl.{verb}", self.0)
+    }
+
+    /// The turns in a module's life on a node.
+    pub fn lifecycle(&self, node: &str, module: &str) -> String {
+        format!("{}.node.{node}.lifecycle.{module}", self.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    #[test]
+    fn only_what_a_subject_cannot_hold_is_encoded() {
+        assert_eq!(encode_tool("mailer.send/größe-2"), "mailer.send/größe-2");
+        assert_eq!(encode_tool(".a b..*."), "%2Ea%20b.%2E%2A%2E");
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #[test]
+        fn any_name_makes_a_literal_subject_and_comes_back(name in "[a.*>% \t\r\n\u{a0}é2E]{1,8}") {
+            let encoded = encode_tool(&name);
+            prop_assert!(is_literal(&encoded) && !encoded.contains(char::is_whitespace));
+            prop_assert_eq!(decode_tool(&encoded), name);
+        }
+    }
+}
