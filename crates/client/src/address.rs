@@ -16,7 +16,8 @@ impl Address {
         let mut address = Self { servers: Vec::new(), user: None };
         for (number, text) in (1..).zip(urls) {
             // The text itself may hold a password, so it is never shown.
-            let bad = |why: &str| Error::Invalid(format!("bus URL number {number} {why}; write it as nats://HOST:PORT"));
+            let bad =
+                |why: &str| Error::Invalid(format!("bus URL number {number} {why}; write it as nats://HOST:PORT"));
             let text = text.trim();
             let text = if text.contains("://") { text.to_owned() } else { format!("nats://{text}") };
             let mut url = url::Url::parse(&text).map_err(|error| bad(&format!("cannot be read ({error})")))?;
@@ -33,6 +34,12 @@ impl Address {
         Ok(address)
     }
 
+    /// The same servers, for a connection that has credentials of its own.
+    #[must_use]
+    pub fn without_credentials(&self) -> Self {
+        Self { servers: self.servers.clone(), user: None }
+    }
+
     /// Connects with the URL's credentials on top of `options`.
     pub async fn connect(&self, options: ConnectOptions) -> Result<async_nats::Client, async_nats::ConnectError> {
         let options = match self.user.clone() {
@@ -46,7 +53,8 @@ impl Address {
 
 impl std::fmt::Display for Address {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let shown = self.servers.iter().map(|server| format!("{}://{}:{}", server.scheme(), server.host(), server.port()));
+        let shown =
+            self.servers.iter().map(|server| format!("{}://{}:{}", server.scheme(), server.host(), server.port()));
         f.write_str(&shown.collect::<Vec<_>>().join(", "))
     }
 }

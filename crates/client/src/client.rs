@@ -1,6 +1,8 @@
 //! A connection to the mesh, and what it can be asked about itself.
 
-use crate::{Address, Catalogue, Error, Failure, ModuleEntry, Request, Subjects, header, is_name, operate, pieces::Assembly};
+use crate::{
+    Address, Catalogue, Error, Failure, ModuleEntry, Request, Subjects, header, is_name, operate, pieces::Assembly,
+};
 use async_nats::{HeaderMap, Message, StatusCode, Subscriber};
 use bytes::Bytes;
 use futures_util::StreamExt;
@@ -100,7 +102,8 @@ impl Client {
 
     /// Says why nobody answers for a module or a seat.
     pub(crate) async fn explain_missing(&self, seat: bool, name: &str) -> Error {
-        let what = if seat { format!("no module holds the seat {name}") } else { format!("no node serves the module {name}") };
+        let what =
+            if seat { format!("no module holds the seat {name}") } else { format!("no node serves the module {name}") };
         let Ok(catalogues) = self.catalogues().await else { return Error::Missing(what) };
         let modules = || catalogues.iter().flat_map(|catalogue| &catalogue.modules);
         let seats = || modules().flat_map(|module| module.registrations.iter().map(move |group| (module, group)));
@@ -110,9 +113,13 @@ impl Client {
             false => modules().map(|module| &*module.name).collect(),
         };
         let hint = match (lister, names.into_iter().min_by_key(|other| strsim::damerau_levenshtein(name, other))) {
-            _ if catalogues.is_empty() => format!("the bus is up, but no node answers on {}", self.subjects.catalogue()),
+            _ if catalogues.is_empty() => {
+                format!("the bus is up, but no node answers on {}", self.subjects.catalogue())
+            }
             (_, Some(nearest)) if nearest == name => "it is just starting or stopping".to_owned(),
-            (Some((module, group)), _) if group.exclusive => format!("{} stands by until the lease is free", module.name),
+            (Some((module, group)), _) if group.exclusive => {
+                format!("{} stands by until the lease is free", module.name)
+            }
             (Some((module, _)), _) => format!("{} lists its verbs, but does not have it in `seats`", module.name),
             (None, Some(nearest)) => format!("the nearest is {nearest}"),
             (None, None) => "the nodes have none".to_owned(),
@@ -131,7 +138,12 @@ impl Client {
     }
 
     /// One node's answer, or `None` if nobody listens.
-    pub(crate) async fn ask<T: DeserializeOwned>(&self, subject: String, body: Bytes, patience: Duration) -> Result<Option<T>, Error> {
+    pub(crate) async fn ask<T: DeserializeOwned>(
+        &self,
+        subject: String,
+        body: Bytes,
+        patience: Duration,
+    ) -> Result<Option<T>, Error> {
         let mut answers = self.open(subject.clone(), body).await?;
         let mut assembly = Assembly::default();
         loop {
@@ -171,7 +183,9 @@ impl Client {
 pub(crate) fn check_name(seat: bool, name: &str) -> Result<(), Error> {
     let what = if seat { "seat" } else { "module" };
     let rule = "1 to 64 letters, digits, _ or -";
-    is_name(name).then_some(()).ok_or_else(|| Error::Invalid(format!("{name:?} cannot name a {what}: that takes {rule}")))
+    is_name(name)
+        .then_some(())
+        .ok_or_else(|| Error::Invalid(format!("{name:?} cannot name a {what}: that takes {rule}")))
 }
 
 /// The reply's body once it is complete, or the failure that it reports.
@@ -187,5 +201,6 @@ pub(crate) fn whole_body(assembly: &mut Assembly, message: &Message) -> Result<O
 }
 
 pub(crate) fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T, Error> {
-    serde_json::from_slice(body).map_err(|error| Error::BadReply(format!("the reply is not what was expected: {error}")))
+    serde_json::from_slice(body)
+        .map_err(|error| Error::BadReply(format!("the reply is not what was expected: {error}")))
 }

@@ -71,14 +71,21 @@ impl Client {
     }
 
     /// The stored events of the last `since`, and then new ones as they come. Needs `[events] stream`.
-    pub async fn replay(&self, pattern: &str, since: Duration) -> Result<BoxStream<'static, Result<Event, Error>>, Error> {
+    pub async fn replay(
+        &self,
+        pattern: &str,
+        since: Duration,
+    ) -> Result<BoxStream<'static, Result<Event, Error>>, Error> {
         let skip = self.subjects().event("").len();
         let (_, messages) = self.stored(self.event_filter(pattern)?, Some(since)).await?;
         Ok(messages.map(move |message| message.map(|message| Event::read(&message.subject[skip..], &message))).boxed())
     }
 
     /// The events that a module gave up reacting to, oldest first. Needs `[events] stream`.
-    pub async fn dead_letters(&self, since: Option<Duration>) -> Result<BoxStream<'static, Result<(DeadLetter, Event), Error>>, Error> {
+    pub async fn dead_letters(
+        &self,
+        since: Option<Duration>,
+    ) -> Result<BoxStream<'static, Result<(DeadLetter, Event), Error>>, Error> {
         let (count, messages) = self.stored(self.subjects().dead("*"), since).await?;
         let read = |message: Result<async_nats::Message, Error>| {
             let message = message?;
@@ -100,17 +107,29 @@ impl Client {
     }
 
     /// How many stored messages match now, and those and all later ones.
-    async fn stored(&self, filter: String, since: Option<Duration>) -> Result<(usize, BoxStream<'static, Result<async_nats::Message, Error>>), Error> {
-        let unreadable = |error: &dyn std::fmt::Display| Error::Bus(format!("cannot read the stream of events: {error}"));
+    async fn stored(
+        &self,
+        filter: String,
+        since: Option<Duration>,
+    ) -> Result<(usize, BoxStream<'static, Result<async_nats::Message, Error>>), Error> {
+        let unreadable =
+            |error: &dyn std::fmt::Display| Error::Bus(format!("cannot read the stream of events: {error}"));
         let context = jetstream::new(self.nats().clone());
-        let missing = |error| Error::Missing(format!("no stream keeps {filter} ({error}); set `stream` under [events]"));
+        let missing =
+            |error| Error::Missing(format!("no stream keeps {filter} ({error}); set `stream` under [events]"));
         let name = context.stream_by_subject(filter.clone()).await.map_err(missing)?;
-        let start = since.and_then(|since| SystemTime::now().checked_sub(since)).filter(|start| *start > SystemTime::UNIX_EPOCH);
-        let deliver_policy = start.map_or(DeliverPolicy::All, |start| DeliverPolicy::ByStartTime { start_time: start.into() });
+        let start = since
+            .and_then(|since| SystemTime::now().checked_sub(since))
+            .filter(|start| *start > SystemTime::UNIX_EPOCH);
+        let deliver_policy =
+            start.map_or(DeliverPolicy::All, |start| DeliverPolicy::ByStartTime { start_time: start.into() });
         let config = OrderedConfig { filter_subject: filter, deliver_policy, ..OrderedConfig::default() };
         let consumer = context.create_consumer_on_stream(config, name).await.map_err(|error| unreadable(&error))?;
         let count = consumer.cached_info().num_pending as usize;
         let messages = consumer.messages().await.map_err(|error| unreadable(&error))?;
-        Ok((count, messages.map(move |next| next.map(|stored| stored.message).map_err(|error| unreadable(&error))).boxed()))
+        Ok((
+            count,
+            messages.map(move |next| next.map(|stored| stored.message).map_err(|error| unreadable(&error))).boxed(),
+        ))
     }
 }

@@ -131,7 +131,12 @@ impl Node<'_> {
         self.ask("reload", json!({}), SLOW).await
     }
 
-    async fn ask<T: DeserializeOwned>(&self, verb: &str, body: serde_json::Value, patience: Duration) -> Result<T, Error> {
+    async fn ask<T: DeserializeOwned>(
+        &self,
+        verb: &str,
+        body: serde_json::Value,
+        patience: Duration,
+    ) -> Result<T, Error> {
         if !is_name(self.name) {
             return Err(Error::Invalid(format!("{:?} cannot be a node's name", self.name)));
         }

@@ -35,7 +35,8 @@ impl Assembly {
         let Some(place) = header::get(headers, header::PIECE) else { return Ok(Some(payload)) };
         let broken = |what: &str| Err(Error::BadReply(format!("the reply came in pieces, and {what}")));
         self.pieces += 1;
-        let Some((number, count)) = place.split_once('/').filter(|(number, _)| number.parse() == Ok(self.pieces)) else {
+        let Some((number, count)) = place.split_once('/').filter(|(number, _)| number.parse() == Ok(self.pieces))
+        else {
             return broken(&format!("piece {} was lost", self.pieces));
         };
         if self.body.len() + payload.len() > LARGEST {

@@ -110,7 +110,11 @@ impl<'a> Request<'a> {
                 error = &mut give_up => return Err(error),
             };
             if message.subject.as_str() == progress_to {
-                on_progress.as_mut().zip(decode(&message.payload).ok()).into_iter().for_each(|(hear, report)| hear(report));
+                on_progress
+                    .as_mut()
+                    .zip(decode(&message.payload).ok())
+                    .into_iter()
+                    .for_each(|(hear, report)| hear(report));
                 continue;
             }
             withdrawal.reply_to = None;
@@ -178,7 +182,9 @@ async fn give_up(client: &Client, seat: bool, name: &str, timeout: Option<Durati
 
 fn unanswered(subject: &str, sent: Instant) -> Error {
     let waited = sent.elapsed().as_secs();
-    Error::Unanswered(format!("no answer on {subject} in {waited}s: the node that took the call, or its connection, died"))
+    Error::Unanswered(format!(
+        "no answer on {subject} in {waited}s: the node that took the call, or its connection, died"
+    ))
 }
 
 /// Cancels the call when dropped, unless it has been answered.

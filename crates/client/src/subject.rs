@@ -17,7 +17,11 @@ pub fn is_literal(subject: &str) -> bool {
 
 /// The name of the tool that the end of a subject stands for.
 pub fn decode_tool(encoded: &str) -> Cow<'_, str> {
-    if encoded.contains('%') { percent_encoding::percent_decode_str(encoded).decode_utf8_lossy() } else { encoded.into() }
+    if encoded.contains('%') {
+        percent_encoding::percent_decode_str(encoded).decode_utf8_lossy()
+    } else {
+        encoded.into()
+    }
 }
 
 fn encode_tool(name: &str) -> String {

@@ -196,6 +196,11 @@ impl ModuleConfig {
         self.tool_timeouts.get(tool).copied().unwrap_or(self.call_timeout)
     }
 
+    /// The longest that any of its calls may take, progress included.
+    pub fn longest_call(&self) -> Duration {
+        self.tool_timeouts.values().copied().chain(self.max_call_timeout).fold(self.call_timeout, Duration::max)
+    }
+
     /// What to run now: variables and files are read anew. The error names the key and what it lacks.
     pub fn invocation(&self, node: &str) -> Result<Invocation, String> {
         self.invocation_in(node, &environment::current())

@@ -85,7 +85,8 @@ pub async fn greet(peer: &impl Peer) -> Result<Server, Refused> {
         let speaks = second.supported.or(refusal.supported).map(|list| format!(" (it speaks {list})"));
         Refused { method: "initialize", cause: refusal.message + &speaks.unwrap_or_default() }
     })?;
-    let [capabilities, meta, info] = json::members(&result, ["capabilities", "_meta", "serverInfo"]).unwrap_or_default();
+    let [capabilities, meta, info] =
+        json::members(&result, ["capabilities", "_meta", "serverInfo"]).unwrap_or_default();
     let info = json::member(meta, "io.modelcontextprotocol/serverInfo").or(info);
     let tools = json::member(capabilities, "tools");
     server.version = json::member(info, "version").map(|version| json::display(version).into_owned());
@@ -99,7 +100,8 @@ pub async fn greet(peer: &impl Peer) -> Result<Server, Refused> {
 /// Reads every page of `tools/list`.
 pub async fn list_tools(peer: &impl Peer, server: &Server) -> Result<Listing, Refused> {
     let refused = |cause| Refused { method: "tools/list", cause };
-    let mut listing = Listing { revision: server.revision.clone(), version: server.version.clone(), ..Listing::default() };
+    let mut listing =
+        Listing { revision: server.revision.clone(), version: server.version.clone(), ..Listing::default() };
     let (mut names, mut size) = (HashSet::new(), 0);
     let mut page = server.declares_tools.then(String::new);
     while let Some(members) = page {

@@ -77,7 +77,8 @@ impl Admission {
             if let Err(error) = store::save_verdicts(site, &config.name, &verdicts) {
                 log.warn(&format!("the verdict cannot be kept, so this version will be verified again: {error}"));
             }
-            verdict.map_err(|rejection| format!("the version on disk was rejected by verify: {}", rejection.message))?;
+            verdict
+                .map_err(|rejection| format!("the version on disk was rejected by verify: {}", rejection.message))?;
         }
         *last = Some(version);
         Ok(admitted)
@@ -85,5 +86,7 @@ impl Admission {
 }
 
 async fn digest(paths: Vec<PathBuf>, context: String) -> Result<String, String> {
-    tokio::task::spawn_blocking(move || files::fingerprint(&paths, &context)).await.map_err(|error| error.to_string())?
+    tokio::task::spawn_blocking(move || files::fingerprint(&paths, &context))
+        .await
+        .map_err(|error| error.to_string())?
 }

@@ -78,7 +78,8 @@ impl Run {
         let mut pump = Pump::new(self.shared.clone(), self.config.clone(), secrets.clone(), self.child, &mut process);
         let pattern = self.config.ready.as_deref().and_then(|pattern| regex_lite::Regex::new(pattern).ok());
         let announcement = pattern.map(Announcement::new);
-        let mut voice = Voice { pipe: process.stderr.take(), stderr: Stderr::default(), announcement, secrets, run: self };
+        let mut voice =
+            Voice { pipe: process.stderr.take(), stderr: Stderr::default(), announcement, secrets, run: self };
         let process = Arc::new(process);
         self.shared.tell(Note::Launched(self.child, process.clone()));
 
@@ -195,7 +196,9 @@ impl Run {
             match timeout(self.config.handshake_timeout, self.list(server)).await {
                 Ok(Ok(listing)) => self.shared.tell(Note::Listed(self.child, listing)),
                 Ok(Err(refused)) => self.shared.log.mistake(&format!("keeping its old tools: its bundle {refused}")),
-                Err(_) => self.shared.log.mistake("keeping its old tools: its bundle did not answer tools/list in time"),
+                Err(_) => {
+                    self.shared.log.mistake("keeping its old tools: its bundle did not answer tools/list in time")
+                }
             }
             self.with_line(|line| line.stale = false);
             self.shared.desk.lock().dispatch();
@@ -212,7 +215,9 @@ impl Run {
                 // Any output shows that it lives, also an error from a revision that has no `ping`.
                 let _ = timeout(patience, self.request("ping", &server.params(""))).await;
                 if self.with_line(|line| line.heard) == heard {
-                    return format!("was ended as wedged: a call timed out, and it then wrote nothing for {patience:?}");
+                    return format!(
+                        "was ended as wedged: a call timed out, and it then wrote nothing for {patience:?}"
+                    );
                 }
             }
         }

@@ -100,7 +100,8 @@ impl Control {
 
     fn unused_at(&self) -> Option<Instant> {
         let idle_timeout = self.status.config.idle_timeout?;
-        (self.life.state() == State::Ready && !self.life.is_changing()).then(|| self.shared.desk.lock().last_used + idle_timeout)
+        (self.life.state() == State::Ready && !self.life.is_changing())
+            .then(|| self.shared.desk.lock().last_used + idle_timeout)
     }
 
     fn tick(&mut self) {
@@ -198,7 +199,8 @@ impl Control {
                 self.watch_files();
                 let (config, key) = (self.config.clone(), self.lazy_key());
                 let orders = Run::start(self.shared.clone(), config.clone(), child);
-                let launch = Launch { config, orders, key, process: None, listing: None, tail: String::new(), stopped: false };
+                let launch =
+                    Launch { config, orders, key, process: None, listing: None, tail: String::new(), stopped: false };
                 self.launches.insert(child, launch);
             }
             Action::Serve(child) => self.serve(child),
@@ -256,7 +258,9 @@ impl Control {
 
     fn adopt_tools(&mut self, child: Generation) {
         let Some(Launch { listing: Some(listing), key, .. }) = self.launches.get(&child) else { return };
-        if let Some(Err(error)) = key.as_ref().map(|key| store::save_tools(&self.shared.site, &self.config.name, key, listing)) {
+        if let Some(Err(error)) =
+            key.as_ref().map(|key| store::save_tools(&self.shared.site, &self.config.name, key, listing))
+        {
             self.shared.log.warn(&format!("its tool list cannot be kept for a lazy start: {error}"));
         }
         self.show(listing.clone());
@@ -322,5 +326,9 @@ impl Control {
 }
 
 fn policy(config: &ModuleConfig) -> Policy {
-    Policy { replicas: config.replicas, stop_first: config.swap == Swap::StopFirst, drain_timeout: config.drain_timeout }
+    Policy {
+        replicas: config.replicas,
+        stop_first: config.swap == Swap::StopFirst,
+        drain_timeout: config.drain_timeout,
+    }
 }

@@ -102,7 +102,8 @@ impl Desk {
     pub(crate) fn take(&mut self, call: Call, caller: Box<dyn Caller>) {
         let arrived = Instant::now();
         let admitted = self.admit(call.arguments.len());
-        let arguments = match admitted.and_then(|()| Arguments::new(call.arguments).map_err(|why| BadRequest.with(why))) {
+        let arguments = match admitted.and_then(|()| Arguments::new(call.arguments).map_err(|why| BadRequest.with(why)))
+        {
             Ok(arguments) => arguments,
             Err(failure) => {
                 self.stats.record(&call.tool, Duration::ZERO, Some(&failure));
@@ -174,8 +175,10 @@ impl Desk {
             }
             let Some(call) = self.queue.pop_front() else { return };
             self.queued_bytes -= call.arguments.size();
-            let of_seat = |seat: &&String| call.tool.strip_prefix(seat.as_str()).is_some_and(|rest| rest.starts_with('.'));
-            let failure = match self.config.exclusive_seats.iter().find(of_seat).and_then(|seat| self.host.fence(seat)) {
+            let of_seat =
+                |seat: &&String| call.tool.strip_prefix(seat.as_str()).is_some_and(|rest| rest.starts_with('.'));
+            let failure = match self.config.exclusive_seats.iter().find(of_seat).and_then(|seat| self.host.fence(seat))
+            {
                 _ if !listed => UnknownTool.with(unknown_tool(&self.config.name, &call.tool, line)),
                 Some(Err(cause)) => Unavailable.with(cause),
                 token => {

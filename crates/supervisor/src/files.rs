@@ -29,7 +29,8 @@ pub(crate) fn walk(paths: &[PathBuf]) -> Vec<(PathBuf, Metadata)> {
         let Ok(metadata) = fs::metadata(&path) else { continue };
         if metadata.is_dir() && depth < DEEPEST {
             let entries = fs::read_dir(&path).into_iter().flatten().flatten();
-            let mut inside: Vec<_> = entries.filter(|entry| !is_ignored(&entry.file_name())).map(|entry| entry.path()).collect();
+            let mut inside: Vec<_> =
+                entries.filter(|entry| !is_ignored(&entry.file_name())).map(|entry| entry.path()).collect();
             inside.sort();
             ahead.extend(inside.into_iter().rev().map(|path| (path, depth + 1)));
         }
@@ -72,7 +73,11 @@ fn program(site: &Site, config: &ModuleConfig) -> Option<PathBuf> {
     if named.is_absolute() {
         return Some(named.to_owned());
     }
-    let on_path = || std::env::split_paths(launch.env.get(OsStr::new("PATH"))?).map(|dir| dir.join(named)).find(|file| file.is_file());
+    let on_path = || {
+        std::env::split_paths(launch.env.get(OsStr::new("PATH"))?)
+            .map(|dir| dir.join(named))
+            .find(|file| file.is_file())
+    };
     launch.resolve().ok().or_else(on_path)
 }
 

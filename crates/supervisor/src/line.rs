@@ -87,7 +87,8 @@ impl Line {
     }
 
     pub(crate) fn learn(&mut self, server: &Server, listing: &Listing) {
-        let entry = |tool: &mesh_mcp::Tool| Entry { quoted: json::quote(&tool.name), structured: tool.output.is_some() };
+        let entry =
+            |tool: &mesh_mcp::Tool| Entry { quoted: json::quote(&tool.name), structured: tool.output.is_some() };
         self.tools = listing.tools.iter().map(|tool| (tool.name.as_str().into(), entry(tool))).collect();
         self.meta = server.meta().to_owned();
     }
@@ -175,7 +176,9 @@ impl Line {
     /// Whether reading more from the child would let it take up memory without bound.
     pub(crate) fn is_saturated(&self) -> bool {
         let unread_answers = self.outbox.queued() - self.end_of_calls.max(self.outbox.written());
-        self.events >= MOST_EVENTS || self.event_bytes >= MOST_EVENT_BYTES || unread_answers >= MOST_UNREAD_ANSWERS as u64
+        self.events >= MOST_EVENTS
+            || self.event_bytes >= MOST_EVENT_BYTES
+            || unread_answers >= MOST_UNREAD_ANSWERS as u64
     }
 
     pub(crate) fn wake(&mut self) {

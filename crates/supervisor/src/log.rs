@@ -144,7 +144,8 @@ impl Secrets {
                 rest.starts_with(secret) || secret.starts_with(rest)
             })
         };
-        let safe = |cut: &usize| line[*cut] & 0xC0 != 0x80 && !self.0.iter().any(|secret| splits(*cut, secret.as_bytes()));
+        let safe =
+            |cut: &usize| line[*cut] & 0xC0 != 0x80 && !self.0.iter().any(|secret| splits(*cut, secret.as_bytes()));
         (0..line.len()).rev().take(LONGEST_LINE / 2).find(safe).unwrap_or(line.len())
     }
 }

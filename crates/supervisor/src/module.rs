@@ -158,8 +158,9 @@ impl Module {
         let desk = self.0.desk.lock();
         let sent = desk.lines.iter().flat_map(|line| line.sent.values()).map(|sent| (&sent.call, false));
         let calls = sent.chain(desk.queue().iter().map(|call| (call, true)));
-        let mut calls: Vec<_> =
-            calls.map(|(call, queued)| InFlight { tool: call.tool.to_string(), age: call.arrived.elapsed(), queued }).collect();
+        let mut calls: Vec<_> = calls
+            .map(|(call, queued)| InFlight { tool: call.tool.to_string(), age: call.arrived.elapsed(), queued })
+            .collect();
         calls.sort_by_key(|call| std::cmp::Reverse(call.age));
         calls
     }

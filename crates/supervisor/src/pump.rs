@@ -241,10 +241,14 @@ impl Pump {
     fn publish(&self, id: Option<&str>, params: &str) -> Result<(), (i32, String)> {
         let event = Publication::read(params).map_err(|cause| (-32602, cause))?;
         if let Some(allowed) = self.config.publish.as_ref().filter(|all| !all.iter().any(|one| event.matches(one))) {
-            return Err((-32000, format!("{} may not publish {}: publish = {allowed:?}", self.config.name, event.event)));
+            return Err((
+                -32000,
+                format!("{} may not publish {}: publish = {allowed:?}", self.config.name, event.event),
+            ));
         }
         self.with_line(|line| line.publishing(params.len()));
-        let receipt = Receipt { shared: Some(self.shared.clone()), child: self.child, id: id.map(Box::from), size: params.len() };
+        let receipt =
+            Receipt { shared: Some(self.shared.clone()), child: self.child, id: id.map(Box::from), size: params.len() };
         self.shared.host.publish(event, receipt);
         Ok(())
     }

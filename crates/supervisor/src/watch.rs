@@ -113,7 +113,9 @@ impl Watcher {
             for target in targets {
                 let mut state = target.state.lock();
                 events.iter().for_each(|(entry, flags)| state.hear(entry, *flags, now));
-                if state.look_at.map_or(polling, |at| at <= now) && state.look(&target.paths, self.inotify.as_ref(), now) {
+                if state.look_at.map_or(polling, |at| at <= now)
+                    && state.look(&target.paths, self.inotify.as_ref(), now)
+                {
                     target.listeners.lock().iter().filter_map(Weak::upgrade).for_each(|changed| changed());
                 }
                 wake_at = wake_at.min(state.look_at.unwrap_or(poll_at));
@@ -128,7 +130,9 @@ impl Watcher {
             std::thread::sleep(wait);
             return events;
         };
-        if rustix::event::poll(&mut [PollFd::new(inotify, PollFlags::IN)], Timespec::try_from(wait).ok().as_ref()) == Ok(1) {
+        if rustix::event::poll(&mut [PollFd::new(inotify, PollFlags::IN)], Timespec::try_from(wait).ok().as_ref())
+            == Ok(1)
+        {
             std::thread::sleep(BURST);
             let mut buffer = [std::mem::MaybeUninit::uninit(); 4096];
             let mut reader = inotify::Reader::new(inotify, &mut buffer);
@@ -151,7 +155,11 @@ impl Watcher {
             let (mut listeners, state) = (target.listeners.lock(), target.state.lock());
             listeners.retain(|listener| listener.strong_count() > 0);
             let folders = state.entries.iter().map(|(folder, _)| folder).chain(&state.whole_folders);
-            if listeners.is_empty() { watched.extend(folders) } else { needed.extend(folders) }
+            if listeners.is_empty() {
+                watched.extend(folders)
+            } else {
+                needed.extend(folders)
+            }
             !listeners.is_empty()
         });
         for folder in watched.difference(&needed) {
@@ -214,7 +222,8 @@ impl State {
         };
         self.entries = paths.iter().flat_map(|path| steps_to(path, 0)).filter_map(entry).collect();
         let folders = files::walk(paths).into_iter().filter(|(_, metadata)| metadata.is_dir());
-        self.whole_folders = folders.filter_map(|(folder, _)| inotify::add_watch(inotify, folder, writing).ok()).collect();
+        self.whole_folders =
+            folders.filter_map(|(folder, _)| inotify::add_watch(inotify, folder, writing).ok()).collect();
     }
 }
 
