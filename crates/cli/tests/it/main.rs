@@ -1,0 +1,47 @@
+//! The product as its users meet it: the real binary, a real nats-server and real children.
+
+mod bus;
+mod calls;
+mod catalogue;
+mod commands;
+mod configuration;
+mod crashes;
+mod events;
+mod examples;
+mod handshake;
+mod limits;
+mod logs;
+mod private_bus;
+mod real_servers;
+mod starting;
+mod stopping;
+mod subjects;
+mod systemd;
+mod timeouts;
+mod trees;
+
+use mesh_testkit::{Bus, Node, Site, module};
+
+const BINARY: &str = env!("CARGO_BIN_EXE_mesh-tools");
+
+fn site() -> Site {
+    Site::new(BINARY)
+}
+
+/// A bus, and on it the node `alpha` with this configuration.
+async fn mesh(toml: &str) -> (Bus, Node) {
+    let bus = Bus::start().await;
+    let node = site().on(&bus).serve(toml).await;
+    (bus, node)
+}
+
+/// A [`mesh`] whose one module, `shop`, is the puppet.
+async fn shop(flags: &[&str], keys: &str) -> (Bus, Node) {
+    mesh(&module("shop", flags, keys)).await
+}
+
+#[track_caller]
+fn assert_says(text: impl AsRef<str>, parts: &[&str]) {
+    let text = text.as_ref();
+    parts.iter().for_each(|part| assert!(text.contains(part), "{part:?} is not in: {text}"));
+}

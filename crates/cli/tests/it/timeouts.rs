@@ -1,0 +1,64 @@
+//! Calls that take too long, and bundles that have stopped answering.
+
+use crate::{mesh, shop};
+use mesh_testkit::{json, module};
+
+#[tokio::test]
+async fn a_late_call_is_told_once_and_cancelled_and_a_responsive_bundle_is_kept() {
+    let (_bus, node) = shop(&[], "tools.hold.call_timeout = '1s'").await;
+    let bundle = node.bundle("shop").await;
+    let mut replies = node.scatter("mesh.tool.shop.hold", b"").await;
+    assert_eq!(replies.next().await.failure("timeout"), "shop's bundle did not answer tools/call in 1s");
+    let journal = node.journal("shop");
+    let cancelled = journal.await_received("notifications/cancelled", 1).await;
+    assert_eq!(cancelled[0]["params"]["requestId"], journal.received("tools/call")[0]["id"]);
+    journal.await_received("ping", 1).await;
+    node.call("shop.release", json!({})).await.ok();
+    assert_eq!(node.call("shop.sleep", json!({"ms": 50})).await.ok()["pid"], bundle.pid());
+    assert!(replies.arrived().is_empty(), "the late answer was passed on");
+}
+
+#[tokio::test]
+async fn a_caller_can_shorten_the_deadline_without_getting_the_bundle_probed() {
+    let (_bus, node) = shop(&[], "call_timeout = '10m'").await;
+    let reply = node.call_with("shop.hold", &[("Mesh-Timeout-Ms", "300")], json!({})).await;
+    assert_eq!(reply.failure("timeout"), "shop's bundle did not answer tools/call in 300ms");
+    node.journal("shop").await_received("notifications/cancelled", 1).await;
+    node.call("shop.echo", json!({})).await.ok();
+    assert!(node.journal("shop").received("ping").is_empty());
+}
+
+#[tokio::test]
+async fn a_caller_cannot_lengthen_the_deadline() {
+    let (_bus, node) = shop(&[], "call_timeout = '300ms'").await;
+    let reply = node.call_with("shop.hold", &[("Mesh-Timeout-Ms", &u64::MAX.to_string())], json!({})).await;
+    assert_eq!(reply.failure("timeout"), "shop's bundle did not answer tools/call in 300ms");
+}
+
+#[tokio::test]
+async fn a_silent_bundle_is_ended_as_wedged_unless_that_is_forbidden() {
+    let keys = "tools.wedge.call_timeout = '300ms'\nhandshake_timeout = '2s'\nstop_timeout = '1s'\n";
+    let (_bus, node) =
+        mesh(&(module("shop", &[], keys) + &module("kept", &[], &format!("{keys}end_wedged = false")))).await;
+    node.await_state("kept", "ready").await;
+    node.await_state("shop", "ready").await;
+    let (wedged, kept) = (node.bundle("shop").await, node.bundle("kept").await);
+    node.call("kept.wedge", json!({})).await.failure("timeout");
+    node.call("shop.wedge", json!({})).await.failure("timeout");
+    assert!(node.call("shop.echo", json!({})).await.failure("exited").contains("wedged"));
+    wedged.ended().await;
+    assert_ne!(node.call("shop.who", json!({})).await.ok()["pid"], wedged.pid());
+    assert!(kept.is_alive());
+}
+
+#[tokio::test]
+async fn a_bundle_that_ignores_the_probe_but_goes_on_writing_is_kept() {
+    let keys = "tools.hold.call_timeout = '100ms'\nhandshake_timeout = '2s'";
+    let (_bus, node) = shop(&["--ignore", "ping"], keys).await;
+    node.await_state("shop", "ready").await;
+    let bundle = node.bundle("shop").await;
+    node.call("shop.hold", json!({})).await.failure("timeout");
+    node.journal("shop").await_received("ping", 1).await;
+    node.call("shop.echo", json!({})).await.ok();
+    assert_eq!(node.call("shop.sleep", json!({"ms": 2500})).await.ok()["pid"], bundle.pid());
+}
