@@ -305,3 +305,12 @@ fn hold(keeper: Pid) -> io::Result<AsyncFd<OwnedFd>> {
         let _ = waitid(WaitId::Pid(keeper), WaitIdOptions::EXITED);
     })
 }
+
+/// Takes what is in a pipe now, without waiting: all that an exited program wrote, though a descendant may keep the
+/// pipe open. It asks the kernel, since the runtime may not yet know that the pipe is readable.
+pub fn unread(pipe: &tokio::net::unix::pipe::Receiver) -> Vec<u8> {
+    let mut bytes = vec![0; rustix::io::ioctl_fionread(pipe).unwrap_or(0) as usize];
+    let count = rustix::io::read(pipe, &mut bytes[..]).unwrap_or(0);
+    bytes.truncate(count);
+    bytes
+}

@@ -39,7 +39,7 @@ mod keeper_program;
 
 pub use announcement::Announcement;
 pub use capture::{Captured, NotReady, Output, Ready};
-pub use child::Child;
+pub use child::{Child, unread};
 pub use confinement::Confinement;
 pub use error::SpawnError;
 pub use exit::Exit;

@@ -46,7 +46,8 @@ impl Admission {
     }
 
     pub(crate) async fn admit(&self, site: &Site, config: &Arc<ModuleConfig>, log: &Log) -> Result<Admitted, String> {
-        let (Some(scenario), Some(gate)) = (&config.verify, &site.gate) else { return Ok(Admitted(None)) };
+        let Some(scenario) = &config.verify else { return Ok(Admitted(None)) };
+        let gate = site.gate.as_ref().ok_or("it has `verify`, and nothing here can run a scenario")?;
         let mut last = self.last.lock().await;
         // A file that cannot be launched at all has a better message than any scenario would give.
         site.launch_of(config)?.0.resolve().map_err(|error| error.to_string())?;

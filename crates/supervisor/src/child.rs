@@ -6,7 +6,7 @@ use crate::life::Generation;
 use crate::line::{Line, Orders};
 use crate::log::{Secrets, Stderr};
 use crate::module::Shared;
-use crate::pump::{Pump, Trouble, remains};
+use crate::pump::{Pump, Trouble};
 use crate::slots::Slot;
 use mesh_config::ModuleConfig;
 use mesh_mcp::{Listing, Peer, Refused, RpcError, Server};
@@ -299,7 +299,7 @@ impl Voice<'_> {
     }
 
     fn read_remains(&mut self) {
-        let chunk = self.pipe.as_ref().map(remains).unwrap_or_default();
+        let chunk = self.pipe.as_ref().map(mesh_process::unread).unwrap_or_default();
         self.hear(&chunk);
         self.stderr.finish(&self.secrets, &self.run.shared.log);
     }

@@ -152,6 +152,8 @@ impl Control {
                 self.launches.entry(child).and_modify(|launch| launch.listing = Some(listing));
                 if self.shared.desk.lock().line(child).is_some_and(|line| line.serving) {
                     self.adopt_tools(child);
+                    let message = "its tools were listed again".to_owned();
+                    self.shared.host.notice(Notice { kind: NoticeKind::Tools, pid: None, message });
                 }
             }
             Note::Drained(child) => self.handle(Event::Drained(child)),

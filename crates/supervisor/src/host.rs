@@ -46,6 +46,8 @@ pub enum NoticeKind {
     Failure,
     /// A new version has taken over.
     Swap,
+    /// The serving child has changed its tools.
+    Tools,
 }
 
 /// What the modules of one node share.

@@ -71,7 +71,7 @@ impl Pump {
     /// Reads what an exited child left in the pipe, and no more: a grandchild may keep it open for ever.
     pub(crate) fn read_remains(&mut self) {
         if let Some(stdout) = self.stdout.take() {
-            self.lines.space().extend_from_slice(&remains(&stdout));
+            self.lines.space().extend_from_slice(&mesh_process::unread(&stdout));
             while let Ok(Some(line)) = self.lines.next_line() {
                 self.hear(&line);
             }
@@ -284,12 +284,4 @@ fn share(body: Cow<'_, str>, source: &Bytes) -> Bytes {
         Cow::Borrowed(part) if source.as_ptr_range().contains(&part.as_ptr()) => source.slice_ref(part.as_bytes()),
         body => body.into_owned().into(),
     }
-}
-
-/// What is in a pipe now. This asks the kernel, since the runtime may not yet know that it is readable.
-pub(crate) fn remains(pipe: &pipe::Receiver) -> Vec<u8> {
-    let mut bytes = vec![0; rustix::io::ioctl_fionread(pipe).unwrap_or(0) as usize];
-    let count = rustix::io::read(pipe, &mut bytes[..]).unwrap_or(0);
-    bytes.truncate(count);
-    bytes
 }

@@ -1,0 +1,60 @@
+//! One subscription, emptied at once into a handler, and left without losing a message.
+
+use crate::bus::Bus;
+use async_nats::{Message, Subscriber};
+use futures_util::StreamExt;
+use std::{sync::Arc, task::Poll};
+use tokio::{sync::oneshot, task::JoinHandle};
+
+/// Dropping it leaves as well, but does not wait.
+pub(crate) struct Membership {
+    stay: oneshot::Sender<()>,
+    task: JoinHandle<()>,
+}
+
+impl Membership {
+    pub(crate) async fn join(
+        bus: &Arc<Bus>,
+        subject: String,
+        group: Option<&str>,
+        mut handle: impl FnMut(Message) + Send + 'static,
+    ) -> Self {
+        let subscribed = match group {
+            Some(group) => bus.client.queue_subscribe(subject.clone(), group.to_owned()).await,
+            None => bus.client.subscribe(subject.clone()).await,
+        };
+        let (stay, leave) = oneshot::channel();
+        let bus = bus.clone();
+        let task = tokio::spawn(async move {
+            let mut subscriber = match subscribed {
+                Ok(subscriber) => subscriber,
+                Err(error) => return tracing::error!(target: "mesh", "cannot subscribe to {subject}: {error}"),
+            };
+            empty_until(&mut subscriber, &mut handle, leave).await;
+            // `drain` forgets the subscription before the server has, and loses what is under way. The server takes
+            // this count to mean "now", while the client goes on listening.
+            let _ =
+                tokio::time::timeout(std::time::Duration::from_secs(2), subscriber.unsubscribe_after(u64::MAX)).await;
+            empty_until(&mut subscriber, &mut handle, Box::pin(bus.round_trip())).await;
+        });
+        Self { stay, task }
+    }
+
+    /// Returns once everything that the server had sent here has been handled.
+    pub(crate) async fn leave(self) {
+        drop(self.stay);
+        let _ = self.task.await;
+    }
+}
+
+async fn empty_until(subscriber: &mut Subscriber, handle: &mut impl FnMut(Message), mut end: impl Future + Unpin) {
+    // A budget per turn would let the channel, which is bounded in messages and not in bytes, fill under a flood.
+    tokio::task::unconstrained(std::future::poll_fn(|cx| {
+        let ended = std::pin::Pin::new(&mut end).poll(cx).is_ready();
+        while let Poll::Ready(Some(message)) = subscriber.poll_next_unpin(cx) {
+            handle(message);
+        }
+        if ended { Poll::Ready(()) } else { Poll::Pending }
+    }))
+    .await;
+}
