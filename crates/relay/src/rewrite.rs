@@ -1,0 +1,76 @@
+//! The few changes that the relay makes to a line, each a splice that leaves all other bytes alone.
+
+use mesh_mcp::{Message, json};
+use mesh_supervisor::life::Generation;
+
+/// The messages of a line: one, a batch's, or none.
+pub(crate) fn messages(line: &str) -> Vec<Message<'_>> {
+    Message::parse(line).map(|message| vec![message]).or_else(|| mesh_mcp::batch(line)).unwrap_or_default()
+}
+
+/// `line` with each slice of it replaced. The slices are in order.
+pub(crate) fn splice(line: &str, changes: &[(&str, String)]) -> String {
+    let (mut spliced, mut done) = (String::new(), 0);
+    for (old, new) in changes {
+        let at = old.as_ptr().addr() - line.as_ptr().addr();
+        spliced.extend([&line[done..at], new]);
+        done = at + old.len();
+    }
+    spliced + &line[done..]
+}
+
+/// One spelling for an id, however its echo was escaped.
+pub(crate) fn key(id: &str) -> String {
+    json::string(id).map_or_else(|| id.to_owned(), |text| json::quote(&text))
+}
+
+/// Each server numbers its requests from the start, so those of all but the first go to the client under an id that
+/// names their server. The process id keeps a relay behind another relay apart.
+pub(crate) fn outer_id(server: Generation, id: &str) -> Option<String> {
+    (server > 1).then(|| json::quote(&format!("relay-{}:{server}:{id}", std::process::id())))
+}
+
+/// The server that asked under this id, and its own id if that differs.
+pub(crate) fn inner_id(id: &str) -> (Generation, Option<String>) {
+    let read = || {
+        let text = json::string(id)?;
+        let (server, inner) = text.strip_prefix(&format!("relay-{}:", std::process::id()))?.split_once(':')?;
+        Some((server.parse().ok()?, Some(inner.to_owned())))
+    };
+    read().unwrap_or((1, None))
+}
+
+/// The change that makes a handshake's result promise `notifications/tools/list_changed`.
+pub(crate) fn advertise(result: &str) -> Option<(&str, String)> {
+    let tools = json::member(json::member(Some(result), "capabilities"), "tools")?;
+    let mut members: serde_json::Map<_, _> = serde_json::from_str(tools).ok()?;
+    let changed = members.insert("listChanged".to_owned(), true.into()) != Some(true.into());
+    changed.then(|| (tools, serde_json::Value::from(members).to_string()))
+}
+
+pub(crate) fn error_reply(id: &str, message: &str) -> String {
+    format!(r#"{{"jsonrpc":"2.0","id":{id},"error":{{"code":-32603,"message":{}}}}}"#, json::quote(message))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_id_of_any_kind_finds_its_way_back() {
+        for id in ["0", r#""a:b""#, r#""\"""#] {
+            assert_eq!(outer_id(1, id), None);
+            assert_eq!(inner_id(id), (1, None));
+            assert_eq!(inner_id(&outer_id(7, id).unwrap()), (7, Some(id.to_owned())));
+        }
+    }
+
+    #[test]
+    fn only_the_tools_capability_is_touched() {
+        let result = r#"{"n": 1.50, "capabilities": {"tools": {}, "logging": { }}}"#;
+        let spliced = splice(result, &[advertise(result).unwrap()]);
+        assert_eq!(spliced, r#"{"n": 1.50, "capabilities": {"tools": {"listChanged":true}, "logging": { }}}"#);
+        assert_eq!(advertise(&spliced), None);
+        assert_eq!(advertise(r#"{"capabilities":{}}"#), None);
+    }
+}
