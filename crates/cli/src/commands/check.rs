@@ -1,0 +1,43 @@
+//! `mesh-tools check`
+
+use super::{Outcome, verdict};
+use crate::{mesh::Mesh, output};
+use mesh_config::ModuleConfig;
+use mesh_supervisor::Site;
+
+pub(super) fn run(mesh: &Mesh) -> Outcome {
+    let config = mesh.settings.load()?;
+    if config.files.is_empty() && config.modules.is_empty() {
+        return Err(crate::usage("nothing to check: give --config FILE"));
+    }
+    mesh_client::Address::parse(config.bus.urls.iter().map(String::as_str))?;
+    let site = Site::new(&config.node, None);
+    site.hide(mesh_runtime::hidden_files(&config));
+    let problem = |module: &ModuleConfig| {
+        site.launch_of(module)?.0.resolve().map_err(|error| error.to_string())?;
+        module.verify.iter().try_for_each(|file| {
+            file.metadata().map(drop).map_err(|error| format!("verify: {}: {error}", file.display()))
+        })
+    };
+    let errors: Vec<_> = config
+        .modules
+        .values()
+        .filter_map(|module| Some(format!("{}: {}", module.name, problem(module).err()?)))
+        .collect();
+    let warnings = [config.notes.clone(), config.warnings()].concat();
+    if mesh.json {
+        let modules: Vec<_> = config.modules.keys().collect();
+        output::print_json(
+            &serde_json::json!({"ok": errors.is_empty(), "modules": modules, "errors": errors, "warnings": warnings}),
+        )?;
+    } else {
+        warnings.iter().try_for_each(|warning| output::print(format!("warning: {warning}")))?;
+        errors.iter().try_for_each(|error| output::print(format!("error: {error}")))?;
+        output::print(format!(
+            "{} of {} modules can be launched",
+            config.modules.len() - errors.len(),
+            config.modules.len()
+        ))?;
+    }
+    verdict(errors.is_empty())
+}

@@ -1,0 +1,129 @@
+//! `mesh-tools inspect`
+
+use super::{Outcome, verdict};
+use crate::{arguments, output, usage};
+use mesh_client::ModuleEntry;
+use mesh_config::{ModuleConfig, Watch};
+use mesh_supervisor::{Call, Host, Module, Publication, Receipt, Site, State};
+use serde_json::{Value, json, value::RawValue};
+use std::{sync::Arc, time::Duration};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Run this tool
+    #[arg(long, value_name = "TOOL")]
+    call: Option<String>,
+    /// The tool's arguments: one JSON object, or key=value words
+    #[arg(requires = "call")]
+    arguments: Vec<String>,
+    /// The module's name
+    #[arg(long, default_value = "bundle")]
+    name: String,
+    /// How long the handshake, and the call, may take [default: a module's]
+    #[arg(long, value_parser = mesh_config::parse_duration)]
+    timeout: Option<Duration>,
+    /// Print JSON: a line for each event, then one for the module or the answer
+    #[arg(long)]
+    json: bool,
+    /// The bundle and its arguments
+    #[arg(last = true, required = true)]
+    command: Vec<String>,
+}
+
+/// Shows events in place of publishing them.
+struct Console {
+    json: bool,
+}
+
+impl Host for Console {
+    fn publish(&self, event: Publication, receipt: Receipt) {
+        let data = String::from_utf8_lossy(&event.data);
+        let line = match self.json {
+            true => format!(r#"{{"event":{},"data":{data}}}"#, json!(event.event)),
+            false => output::plain(&format!("event {} {data}", event.event)),
+        };
+        receipt.settle(output::print(line).map_err(|_| "stdout is closed"));
+    }
+}
+
+pub(super) async fn run(args: Args) -> Outcome {
+    let mut config = ModuleConfig::for_command(&args.name, &args.command).map_err(usage)?;
+    config.watch = Watch::Off;
+    if let Some(timeout) = args.timeout {
+        (config.handshake_timeout, config.call_timeout) = (timeout, timeout);
+    }
+    let module =
+        Module::start(Arc::new(config), Arc::new(Site::new("local", None)), Arc::new(Console { json: args.json }));
+    let outcome = examine(&module, &args).await;
+    module.stop("the inspection is over").await;
+    outcome
+}
+
+async fn examine(module: &Module, args: &Args) -> Outcome {
+    let status = module.started().await;
+    anyhow::ensure!(status.state != State::Failed, status.error.unwrap_or_default());
+    let entry = mesh_runtime::describe(&status)?;
+    mistakes(&entry).iter().for_each(|mistake| tracing::warn!(target: "mesh", module = args.name, "{mistake}"));
+    let Some(tool) = &args.call else {
+        match args.json {
+            true => output::print_json(&entry)?,
+            false => output::print(output::describe(&entry))?,
+        }
+        return verdict(true);
+    };
+    let schema = entry.tools().find(|(name, _)| name == tool).and_then(|(_, tool)| tool.input.as_ref());
+    let arguments = arguments::literal(&args.arguments)?
+        .map_or_else(|| arguments::typed(&args.arguments, schema).map_err(usage), Ok)?;
+    let answer = module.ask(Call::new(tool.as_str(), arguments.into())).await.map_err(anyhow::Error::msg)?;
+    match args.json {
+        true => output::print(serde_json::from_slice::<&RawValue>(&answer.body)?.get().replace(['\n', '\r'], " "))?,
+        false => output::print_answer(&answer.body, false)?,
+    }
+    verdict(true)
+}
+
+/// What a node puts up with, but stricter clients do not.
+fn mistakes(entry: &ModuleEntry) -> Vec<String> {
+    let mut found = Vec::new();
+    for (name, tool) in entry.tools() {
+        if !tool.subject.ends_with(&format!(".{name}")) {
+            found.push(format!("no subject can hold the name {name:?}; callers must use {}", tool.subject));
+        }
+        match &tool.input {
+            Some(input) if input["type"] == "object" => {}
+            Some(_) => found.push(format!(r#"the inputSchema of {name:?} must have "type": "object""#)),
+            None => found.push(format!("{name:?} has no inputSchema")),
+        }
+        for (which, schema) in [("inputSchema", &tool.input), ("outputSchema", &tool.output)] {
+            found.extend(
+                schema.iter().flat_map(schema_mistakes).map(|mistake| format!("the {which} of {name:?} {mistake}")),
+            );
+        }
+    }
+    found
+}
+
+fn schema_mistakes(schema: &Value) -> Vec<String> {
+    const TYPES: [&str; 7] = ["object", "array", "string", "number", "integer", "boolean", "null"];
+    if !(schema.is_object() || schema.is_boolean()) {
+        return vec![format!("has {schema} where a schema should be")];
+    }
+    let types = schema["type"]
+        .as_array()
+        .map_or_else(|| schema.get("type").into_iter().collect(), |all| all.iter().collect::<Vec<_>>());
+    let unknown = types.into_iter().filter(|name| !TYPES.iter().any(|known| *name == known));
+    let mut found: Vec<_> =
+        unknown.map(|name| format!("has the type {name}, which JSON Schema does not know")).collect();
+    let properties = schema["properties"].as_object();
+    for name in schema["required"].as_array().into_iter().flatten() {
+        if properties.is_some_and(|properties| name.as_str().is_none_or(|name| !properties.contains_key(name))) {
+            found.push(format!("requires {name}, which is not among its properties"));
+        }
+    }
+    let inner = properties
+        .into_iter()
+        .flat_map(|properties| properties.values())
+        .chain(schema.get("items").filter(|items| !items.is_array()));
+    found.extend(inner.flat_map(schema_mistakes));
+    found
+}

@@ -1,0 +1,104 @@
+//! The commands.
+
+mod bench;
+mod call;
+mod calls;
+mod check;
+mod config;
+mod events;
+mod health;
+mod inspect;
+mod logs;
+mod ls;
+mod manual;
+mod new;
+mod reload;
+mod restart;
+mod seats;
+mod serve;
+mod status;
+mod supervise;
+mod top;
+
+use crate::mesh::Mesh;
+use std::{path::PathBuf, process::ExitCode};
+
+type Outcome = anyhow::Result<ExitCode>;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Run a node
+    Serve(serve::Args),
+    /// Call a tool, or a seat's verb
+    Call(call::Args),
+    /// Show the mesh's modules, or one module's tools
+    Ls(ls::Args),
+    /// Show events as they come, or from the stream
+    Events(events::Args),
+    /// Show who holds each seat, and who stands by
+    Seats(Mesh),
+    /// Show how each module is doing
+    Status(Mesh),
+    /// Watch the mesh's nodes and modules live
+    Top(top::Args),
+    /// Show a module's unanswered calls
+    Calls(calls::Args),
+    /// Show a module's recent log
+    Logs(logs::Args),
+    /// Replace a module's children, losing no call
+    Restart(restart::Args),
+    /// Have a node apply its configuration anew
+    Reload(Mesh),
+    /// Exit 0 if the node can be sent calls, else 1
+    Health(Mesh),
+    /// Load a tool, and show its throughput and latency
+    Bench(bench::Args),
+    /// Validate a configuration, launching nothing
+    Check(Mesh),
+    /// Print the configuration's JSON Schema, or the NATS permissions that it needs
+    #[command(subcommand)]
+    Config(config::Command),
+    /// Start a bundle from a working example
+    New(new::Args),
+    /// Launch a bundle with no bus, and show its tools and its mistakes
+    Inspect(inspect::Args),
+    /// Relay one client's stdio to a server, and swap the server when it is rebuilt
+    Supervise(supervise::Args),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages into a folder
+    #[command(hide = true)]
+    Man { folder: PathBuf },
+}
+
+impl Command {
+    pub(crate) async fn run(self) -> Outcome {
+        match self {
+            Self::Serve(args) => serve::run(args).await,
+            Self::Call(args) => call::run(args).await,
+            Self::Ls(args) => ls::run(args).await,
+            Self::Events(args) => events::run(args).await,
+            Self::Seats(mesh) => seats::run(mesh).await,
+            Self::Status(mesh) => status::run(mesh).await,
+            Self::Top(args) => top::run(args).await,
+            Self::Calls(args) => calls::run(args).await,
+            Self::Logs(args) => logs::run(args).await,
+            Self::Restart(args) => restart::run(args).await,
+            Self::Reload(mesh) => reload::run(mesh).await,
+            Self::Health(mesh) => health::run(mesh).await,
+            Self::Bench(args) => bench::run(args).await,
+            Self::Check(mesh) => check::run(&mesh),
+            Self::Config(command) => config::run(command),
+            Self::New(args) => new::run(&args),
+            Self::Inspect(args) => inspect::run(args).await,
+            Self::Supervise(args) => supervise::run(args).await,
+            Self::Completions { shell } => manual::completions(shell),
+            Self::Man { folder } => manual::pages(&folder),
+        }
+    }
+}
+
+/// Exit code 0 or 1.
+fn verdict(good: bool) -> Outcome {
+    Ok(if good { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

@@ -1,0 +1,28 @@
+//! `mesh-tools serve`
+
+use super::{Outcome, verdict};
+use crate::{mesh::Settings, usage};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    settings: Settings,
+    /// Serve COMMAND as the module of this name
+    #[arg(long, requires = "command")]
+    name: Option<String>,
+    /// A bundle and its arguments
+    #[arg(last = true, requires = "name")]
+    command: Vec<String>,
+}
+
+pub(super) async fn run(args: Args) -> Outcome {
+    let mut source = args.settings.source();
+    source.inline = args.name.map(|name| (name, args.command));
+    let config = source.load().map_err(usage)?;
+    if source.file.is_none() && config.modules.is_empty() {
+        return Err(usage("nothing to serve: give --config FILE, or --name NAME -- COMMAND"));
+    }
+    mesh_client::Address::parse(config.bus.urls.iter().map(String::as_str))?;
+    mesh_runtime::serve(source, config, None).await?;
+    verdict(true)
+}

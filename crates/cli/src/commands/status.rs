@@ -1,0 +1,38 @@
+//! `mesh-tools status`
+
+use super::{Outcome, verdict};
+use crate::mesh::Mesh;
+use crate::output::{self, age, joined};
+use bytesize::ByteSize;
+use mesh_client::operate::ModuleStatus;
+
+pub(super) async fn run(mesh: Mesh) -> Outcome {
+    let client = mesh.settings.connect().await?;
+    let mut nodes = Vec::new();
+    for node in mesh.settings.nodes(&client, None).await? {
+        nodes.push(client.node(&node).status().await?);
+    }
+    let rows = nodes.iter().flat_map(|node| node.modules.iter().map(|module| row(&node.node, module)));
+    match mesh.json {
+        true => output::print_json(&nodes)?,
+        false => {
+            output::print(output::table("MODULE,NODE,STATE,VERSION,PIDS,UPTIME,MEMORY,CALLS,ERRORS,LAST CAUSE", rows))?
+        }
+    }
+    verdict(true)
+}
+
+fn row(node: &str, module: &ModuleStatus) -> Vec<String> {
+    vec![
+        module.name.clone(),
+        node.to_owned(),
+        module.state.to_string(),
+        joined(&module.version),
+        joined(&module.pids),
+        joined(module.uptime_ms.map(age)),
+        joined((module.memory > 0).then_some(ByteSize(module.memory))),
+        module.calls.to_string(),
+        module.errors.to_string(),
+        joined(&module.last_cause),
+    ]
+}

@@ -1,0 +1,76 @@
+//! The flags that say which configuration, bus and node a command is about.
+
+use mesh_client::Client;
+use mesh_config::{Config, Source};
+use std::path::PathBuf;
+
+#[derive(clap::Args)]
+pub(crate) struct Settings {
+    /// The configuration: TOML, YAML, JSON, or an editor's file of MCP servers
+    #[arg(long, short, value_name = "FILE", env = "MESH_TOOLS_CONFIG")]
+    config: Option<PathBuf>,
+    /// The bus; without one, the private bus of the node on this machine
+    #[arg(long, value_name = "URL")]
+    bus: Option<String>,
+    /// The node's name
+    #[arg(long, value_name = "NAME")]
+    pub(crate) node: Option<String>,
+    /// Where the node keeps its state, the private bus's URL among it
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+}
+
+impl Settings {
+    pub(crate) fn source(&self) -> Source {
+        let (file, state_dir) = (self.config.clone(), self.state_dir.clone());
+        Source { file, node: self.node.clone(), bus_url: self.bus.clone(), state_dir, inline: None }
+    }
+
+    pub(crate) fn load(&self) -> anyhow::Result<Config> {
+        self.source().load().map_err(crate::usage)
+    }
+
+    pub(crate) async fn connect(&self) -> anyhow::Result<Client> {
+        Ok(mesh_runtime::connect(&self.load()?).await?)
+    }
+
+    /// The node that `serve` with these settings would be. Where only a bus is given and it has one node, that one.
+    pub(crate) async fn own_node(&self) -> anyhow::Result<(Client, String)> {
+        let config = self.load()?;
+        let client = mesh_runtime::connect(&config).await?;
+        let unnamed = self.node.is_none() && self.config.is_none() && std::env::var_os("MESH_TOOLS_NODE").is_none();
+        if unnamed
+            && (self.bus.is_some() || config.bus.urls.is_empty())
+            && let [only] = &client.catalogues().await?[..]
+        {
+            return Ok((client, only.node.clone()));
+        }
+        Ok((client, config.node))
+    }
+
+    /// The node given with `--node`, or else all that serve `module`, or else all.
+    pub(crate) async fn nodes(&self, client: &Client, module: Option<&str>) -> anyhow::Result<Vec<String>> {
+        Ok(match (&self.node, module) {
+            (Some(node), _) => vec![node.clone()],
+            (None, Some(module)) => client.module(module).await?.into_iter().map(|entry| entry.node).collect(),
+            (None, None) => catalogues(client).await?.into_iter().map(|catalogue| catalogue.node).collect(),
+        })
+    }
+}
+
+/// What every command that talks to the mesh takes.
+#[derive(clap::Args)]
+pub(crate) struct Mesh {
+    #[command(flatten)]
+    pub(crate) settings: Settings,
+    /// Print JSON
+    #[arg(long)]
+    pub(crate) json: bool,
+}
+
+/// Never empty.
+pub(crate) async fn catalogues(client: &Client) -> anyhow::Result<Vec<mesh_client::Catalogue>> {
+    let catalogues = client.catalogues().await?;
+    anyhow::ensure!(!catalogues.is_empty(), "the bus is up, but no node answers on {}", client.subjects().catalogue());
+    Ok(catalogues)
+}

@@ -1,0 +1,82 @@
+//! Results on stdout.
+
+use mesh_client::{ModuleEntry, Registration};
+use std::io::{self, Write};
+use std::time::Duration;
+
+/// Unlike `println!`, a closed pipe is an error and no panic.
+pub(crate) fn print(text: impl std::fmt::Display) -> io::Result<()> {
+    writeln!(io::stdout(), "{text}")
+}
+
+pub(crate) fn print_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
+    Ok(print(serde_json::to_string(value)?)?)
+}
+
+/// Text from a bundle, on one line and unable to steer the terminal.
+pub(crate) fn plain(text: &str) -> String {
+    mesh_process::printable(text.replace(['\n', '\r', '\t'], " ").as_bytes()).into_owned()
+}
+
+/// A tool's answer: a string as its text, anything else as the JSON that it is.
+pub(crate) fn print_answer(body: &[u8], json: bool) -> io::Result<()> {
+    match serde_json::from_slice::<String>(body) {
+        Ok(text) if !json => print(text.strip_suffix('\n').unwrap_or(&text)),
+        _ => print(String::from_utf8_lossy(body).trim()),
+    }
+}
+
+/// Columns without borders. `header` has the titles with commas between.
+pub(crate) fn table(header: &str, rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let mut table = comfy_table::Table::new();
+    table.load_style(comfy_table::presets::NOTHING).set_header(header.split(','));
+    table.add_rows(rows.into_iter().map(|row| row.into_iter().map(|cell| plain(&cell))));
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    table.trim_fmt()
+}
+
+pub(crate) fn joined(items: impl IntoIterator<Item = impl ToString>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+/// The two largest units.
+pub(crate) fn age(millis: u64) -> String {
+    let exact = if millis < 1000 { Duration::from_millis(millis) } else { Duration::from_secs(millis / 1000) };
+    humantime::format_duration(exact).to_string().split(' ').take(2).collect()
+}
+
+pub(crate) fn seat_standing(seat: &Registration) -> &'static str {
+    match (seat.held == Some(true), seat.exclusive) {
+        (true, _) => "held",
+        (false, true) => "standby",
+        (false, false) => "not held",
+    }
+}
+
+/// A module's registrations, each tool with its parameters and what it does.
+pub(crate) fn describe(entry: &ModuleEntry) -> String {
+    let place = if entry.node.is_empty() { String::new() } else { format!(" on {}", entry.node) };
+    let facts = [Some(entry.state.to_string()), entry.version.as_ref().map(|version| format!("version {version}"))];
+    let facts = facts.into_iter().chain([entry.revision.as_ref().map(|revision| format!("MCP {revision}"))]).flatten();
+    let mut lines = vec![format!("{}{place}: {}", entry.name, joined(facts))];
+    lines.extend(entry.error.as_ref().map(|error| format!("  last cause: {error}")));
+    for group in &entry.registrations {
+        lines.push(if group.seat {
+            format!("  seat {} ({})", group.module, seat_standing(group))
+        } else {
+            "  tools".to_owned()
+        });
+        for tool in &group.tools {
+            lines.push(format!(
+                "    {}({})  {}",
+                tool.name,
+                crate::arguments::signature(tool.input.as_ref()),
+                tool.subject
+            ));
+            let about =
+                tool.description.as_deref().or(tool.title.as_deref()).and_then(|text| text.trim().lines().next());
+            lines.extend(about.map(|about| format!("        {about}")));
+        }
+    }
+    lines.iter().map(|line| plain(line)).collect::<Vec<_>>().join("\n")
+}
