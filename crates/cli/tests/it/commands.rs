@@ -1,7 +1,7 @@
 //! `call`, `ls`, `events` and `inspect`: their output and their exit codes.
 
 use crate::{assert_says, shop, site};
-use mesh_testkit::{Bus, Port, Value, json, module, puppet};
+use mesh_testkit::{Bus, Port, Signal, Value, json, module, puppet};
 
 #[tokio::test]
 async fn call_takes_json_and_prints_the_result_alone_on_stdout() {
@@ -124,4 +124,29 @@ async fn one_command_is_served_with_no_file() {
     let node = site.attach(site.spawn(&["serve", "--name", "shop", "--", puppet(), "--version", "7"])).await;
     assert_eq!(node.call("shop.who", json!({})).await.ok()["version"], "7");
     node.stop().await;
+}
+
+#[tokio::test]
+async fn a_call_whose_node_dies_fails_rather_than_waits() {
+    let (_bus, node) = shop(&[], "call_timeout = '10m'").await;
+    let call = node.site.spawn(&["call", "shop.hold"]);
+    node.journal("shop").await_calls("hold", 1).await;
+    node.serve.end(Signal::KILL).await;
+    assert_says(call.finish().await.failed(1), &["shop"]);
+}
+
+#[tokio::test]
+async fn an_interrupted_call_cancels_its_tool() {
+    let (_bus, node) = shop(&[], "call_timeout = '10m'").await;
+    let call = node.site.spawn(&["call", "shop.hold"]);
+    node.journal("shop").await_calls("hold", 1).await;
+    call.end(Signal::INT).await.failed(130);
+    node.journal("shop").await_received("notifications/cancelled", 1).await;
+}
+
+#[tokio::test]
+async fn a_missing_module_is_named_even_while_somebody_listens_to_everything() {
+    let (_bus, node) = shop(&[], "").await;
+    let _all = node.listen(">").await;
+    assert_says(node.site.cli(&["call", "shpo.echo"]).await.failed(1), &["module", "shpo"]);
 }

@@ -1,7 +1,7 @@
 //! What a bundle says reaches the node's log, under its module's name.
 
 use crate::{assert_says, shop, site};
-use mesh_testkit::{Bus, Value, json, module};
+use mesh_testkit::{Bus, Running, Value, json, module};
 
 #[tokio::test]
 async fn stderr_and_log_notifications_are_logged_under_the_modules_name() {
@@ -39,4 +39,16 @@ async fn a_json_log_is_one_object_a_line() {
         lines.iter().any(|line| line["module"] == "shop" && line["message"] == "error: \"quoted\" \\ words"),
         "{log}"
     );
+}
+
+#[tokio::test]
+async fn a_log_that_nobody_reads_holds_up_neither_calls_nor_a_stop() {
+    let bus = Bus::start().await;
+    let site = site().on(&bus);
+    let (script, config) =
+        (r#"mkfifo log && exec "$0" serve --config "$1" 2<>log"#, site.configure(&module("shop", &[], "")));
+    let node = site.attach(Running::spawn(site.program("sh").args(["-c", script, crate::BINARY, &config]))).await;
+    node.call("shop.write", json!({"stderr": "words ".repeat(100), "times": 3000})).await.ok();
+    node.call("shop.echo", json!({})).await.ok();
+    node.stop().await;
 }

@@ -1,7 +1,7 @@
 //! With no URL configured, a node runs a nats-server of its own.
 
 use crate::{assert_says, site};
-use mesh_testkit::{Signal, eventually, json, module};
+use mesh_testkit::{Process, Signal, eventually, json, module};
 use std::{fs, os::unix::fs::PermissionsExt};
 
 #[tokio::test]
@@ -59,4 +59,16 @@ async fn a_nats_server_that_is_missing_or_fails_is_named() {
     let failing = site.cli(&serve).await;
     assert!(!failing.status.success());
     assert_says(failing.stderr, &["nats-server", "out of sockets"]);
+}
+
+#[tokio::test]
+async fn a_private_bus_that_dies_is_started_again() {
+    let node = site().serve(&module("shop", &[], "")).await;
+    let bundle = node.bundle("shop").await;
+    let name = |process: &Process| fs::read_to_string(format!("/proc/{}/comm", process.pid())).unwrap();
+    let server = node.process().descendants().into_iter().find(|process| name(process) == "nats-server\n").unwrap();
+    server.signal(Signal::KILL);
+    server.ended().await;
+    node.reachable().await;
+    assert_eq!(node.site.cli(&["call", "shop.who"]).await.json()["pid"], bundle.pid());
 }

@@ -120,3 +120,11 @@ async fn no_call_is_lost_while_nodes_leave_the_queue_group() {
 async fn no_call_is_lost_while_nodes_leave_the_queue_group_on_nats_2_9() {
     no_call_is_lost_while_nodes_leave(true).await;
 }
+
+#[tokio::test]
+async fn a_node_stops_while_its_bus_is_frozen() {
+    let (bus, node) = shop(&[], "").await;
+    bus.process().freeze().await;
+    node.stop().await;
+    assert_eq!(node.site.inhabitants(), [0; 0]);
+}

@@ -2,6 +2,7 @@
 
 use crate::{assert_says, site};
 use mesh_testkit::{Bus, Signal, Site, json, module, soon};
+use std::os::{linux::net::SocketAddrExt, unix::net::SocketAddr};
 use std::time::Duration;
 use tokio::net::UnixDatagram;
 
@@ -90,7 +91,10 @@ async fn the_watchdog_is_fed_only_while_the_node_runs() {
 async fn a_socket_in_the_abstract_namespace_is_notified_too() {
     let bus = Bus::start().await;
     let site = site().on(&bus);
-    let manager = Manager(UnixDatagram::bind(format!("\0{}", site.path("notify"))).unwrap());
+    let address = SocketAddr::from_abstract_name(site.path("notify")).unwrap();
+    let socket = std::os::unix::net::UnixDatagram::bind_addr(&address).unwrap();
+    socket.set_nonblocking(true).unwrap();
+    let manager = Manager(UnixDatagram::from_std(socket).unwrap());
     let _node = site.clone().env("NOTIFY_SOCKET", format!("@{}", site.path("notify"))).serve("").await;
     manager.until("READY=1").await;
 }
