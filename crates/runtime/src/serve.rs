@@ -10,7 +10,9 @@ use mesh_config::{Config, Source};
 use mesh_process::{Ledger, Lock, LockError};
 use mesh_supervisor::{Gate, Site, State};
 use sd_notify::NotifyState;
+use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::sync::{Arc, OnceLock, atomic::Ordering::Relaxed};
 use std::{path::PathBuf, time::Duration};
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -196,7 +198,15 @@ async fn feed_watchdog(node: Arc<OnceLock<Arc<Node>>>) {
 }
 
 fn tell_systemd(states: &[NotifyState<'_>]) {
-    if let Err(error) = sd_notify::notify(states) {
+    let Some(socket) = std::env::var_os("NOTIFY_SOCKET") else { return };
+    // `sd_notify::notify` takes every address for a path, but the protocol lets `@` start an abstract one.
+    let address = match socket.as_encoded_bytes().strip_prefix(b"@") {
+        Some(name) => SocketAddr::from_abstract_name(name),
+        None => SocketAddr::from_pathname(&socket),
+    };
+    let message: String = states.iter().map(|state| format!("{state}\n")).collect();
+    if let Err(error) = address.and_then(|address| UnixDatagram::unbound()?.send_to_addr(message.as_bytes(), &address))
+    {
         tracing::warn!(target: "mesh", "cannot notify systemd: {error}");
     }
 }
