@@ -82,7 +82,7 @@ async fn run(launch: &Launch, port: &str) -> Result<Ready, String> {
         NotReady::Spawn(error) => {
             format!("the private bus cannot start: {error}; install nats-server, or set [bus] url")
         }
-        other => format!("the private bus cannot start: {other}"),
+        other => format!("the private bus (nats-server) cannot start: {other}"),
     })
 }
 
