@@ -1,7 +1,7 @@
 //! `call`, `ls`, `events` and `inspect`: their output and their exit codes.
 
 use crate::{assert_says, shop, site};
-use mesh_testkit::{Bus, Port, Signal, Value, json, module, puppet};
+use mesh_testkit::{Bus, Port, Signal, Value, json, module, puppet, soon};
 
 #[tokio::test]
 async fn call_takes_json_and_prints_the_result_alone_on_stdout() {
@@ -82,10 +82,17 @@ async fn ls_shows_every_node_and_ls_module_its_tools() {
     let (bus, alpha) = shop(&[], "").await;
     let broken = module("broken", &["--say", "error: no database", "--exit", "1"], "");
     let _beta = site().on(&bus).named("beta").serve(&broken).await;
-    assert_says(alpha.site.cli(&["ls"]).await.ok(), &["alpha", "shop", "ready", "beta", "broken", "no database"]);
+    // Nobody knows how many nodes there are, so `ls` misses one that a loaded machine holds up for too long.
+    let of_both = async |args: &[&str]| loop {
+        let listed = alpha.site.cli(args).await;
+        if listed.ok().contains("alpha") && listed.ok().contains("beta") {
+            break listed;
+        }
+    };
+    assert_says(soon("ls shows both", of_both(&["ls"])).await.ok(), &["shop", "ready", "broken", "no database"]);
     assert_says(alpha.site.cli(&["ls", "shop"]).await.ok(), &["echo", "The puppet's echo."]);
     let nodes = |listed: Value| Vec::from_iter(listed.as_array().unwrap().iter().map(|entry| entry["node"].clone()));
-    assert_eq!(nodes(alpha.site.cli(&["ls", "--json"]).await.json()), ["alpha", "beta"]);
+    assert_eq!(nodes(soon("ls shows both", of_both(&["ls", "--json"])).await.json()), ["alpha", "beta"]);
     assert_eq!(nodes(alpha.site.cli(&["ls", "shop", "--json"]).await.json()), ["alpha"]);
     assert_says(alpha.site.cli(&["ls", "shpo"]).await.failed(1), &["shpo"]);
 }

@@ -1,7 +1,12 @@
 //! What a bundle publishes, and what it is told about it.
 
-use crate::{assert_says, shop, site};
+use crate::{assert_says, mesh, shop, site};
 use mesh_testkit::{BusOptions, json, module};
+
+/// For a burst of events, which a loaded machine may not confirm in the default time.
+fn patient_shop() -> String {
+    format!("events.publish_timeout = '50s'\n{}", module("shop", &[], "call_timeout = '60s'"))
+}
 
 #[tokio::test]
 async fn an_event_goes_out_as_a_binary_cloud_event() {
@@ -33,7 +38,7 @@ async fn an_event_goes_out_as_a_binary_cloud_event() {
 
 #[tokio::test]
 async fn events_keep_their_order_and_each_gets_an_id_of_its_own() {
-    let (_bus, node) = shop(&[], "").await;
+    let (_bus, node) = mesh(&patient_shop()).await;
     let (mut events, mut ids) = (node.listen("mesh.event.>").await, std::collections::HashSet::new());
     for notify in [json!({}), json!({"notify": true})] {
         let mut arguments = notify;
@@ -91,7 +96,7 @@ async fn a_publish_that_the_server_refuses_is_an_error_with_the_cause() {
     let user = "{user: u, password: p, permissions: {publish: {deny: ['mesh.event.shop.secret']}}}";
     let config = format!("max_payload: 65536\nauthorization {{ users: [{user}] }}");
     let bus = BusOptions { config, ..Default::default() }.start().await;
-    let node = site().on_url(&bus.url().replace("//", "//u:p@")).serve(&module("shop", &[], "")).await;
+    let node = site().on_url(&bus.url().replace("//", "//u:p@")).serve(&patient_shop()).await;
     let denied = node.call("shop.publish", json!({"event": "secret", "count": 200}));
     let allowed = node.call("shop.publish", json!({"event": "open", "count": 200}));
     for answer in denied.await.ok().as_array().unwrap() {

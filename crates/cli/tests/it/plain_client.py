@@ -7,7 +7,7 @@ import sys
 import nats
 
 
-async def main(tool, arguments):
+async def main(tool: str, arguments: str) -> int:
     bus = await nats.connect(os.environ["NATS_URL"])
     reply = await bus.request(f"mesh.tool.{tool}", arguments.encode(), timeout=60)
     await bus.close()

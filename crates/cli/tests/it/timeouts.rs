@@ -45,8 +45,8 @@ async fn a_silent_bundle_is_ended_as_wedged_unless_that_is_forbidden() {
     let (wedged, kept) = (node.bundle("shop").await, node.bundle("kept").await);
     node.call("kept.wedge", json!({})).await.failure("timeout");
     node.call("shop.wedge", json!({})).await.failure("timeout");
-    assert!(node.call("shop.echo", json!({})).await.failure("exited").contains("wedged"));
     wedged.ended().await;
+    node.await_entry("shop", "is said to be wedged", |entry| entry["error"].to_string().contains("wedged")).await;
     assert_ne!(node.call("shop.who", json!({})).await.ok()["pid"], wedged.pid());
     assert!(kept.is_alive());
 }

@@ -40,19 +40,23 @@ async fn nothing_is_left_after(ending: Ending) {
     let bus = Bus::start().await;
     let site = site().on(&bus);
     let shapes = shapes(ending);
-    let mut flags = vec!["--descend", &shapes, "--linger", "--ignore-term"];
-    flags.extend(if ending == FailedHandshake { &["--await", "go", "--exit", "1"][..] } else { &[] });
+    // The start waits for the file `go`, so that no timeout runs while the tree is being proved alive.
+    let mut flags = vec!["--descend", &shapes, "--linger", "--ignore-term", "--await", "go", "--announce", "started"];
+    flags.extend(if ending == FailedHandshake { &["--exit", "1"][..] } else { &[] });
     flags.extend(if ending == SlowHandshake { &["--ignore", "initialize"][..] } else { &[] });
     let puppet = site.install("shop", &flags);
     // Only the first launch grows a tree.
     site.executable(
         "run",
-        format!("#!/bin/sh\nmkdir once || exec {}\nTREE=first exec {puppet}\n", mesh_testkit::puppet()),
+        format!(
+            "#!/bin/sh\nmkdir once || exec {} --announce started\nTREE=first exec {puppet}\n",
+            mesh_testkit::puppet()
+        ),
     );
     let patience = if matches!(ending, SlowHandshake | Wedge) { "3s" } else { "90s" };
     let toml = format!(
         "[modules.shop]\ncommand = './run'\nstop_timeout = '1s'\nhandshake_timeout = '{patience}'\n\
-         tools.wedge.call_timeout = '200ms'"
+         ready = 'started'\nready_timeout = '90s'\ntools.wedge.call_timeout = '200ms'"
     );
     let node = site.launch(&toml).await;
 
@@ -62,7 +66,9 @@ async fn nothing_is_left_after(ending: Ending) {
     let mut tree = Vec::from_iter(start["message"].as_array().unwrap().iter().map(Process::living));
     eventually("one is stopped", async || tree.iter().any(|process| process.state() == Some('T'))).await;
     tree.push(bundle);
-    assert!(tree.iter().all(|process| marked(&site).contains(&process.pid())) && keeper != node.process());
+    let found = marked(&site);
+    assert!(tree.iter().all(|process| found.contains(&process.pid())) && keeper != node.process());
+    site.write("go", "");
     if !matches!(ending, FailedHandshake | SlowHandshake) {
         node.await_state("shop", "ready").await;
     }
@@ -70,8 +76,8 @@ async fn nothing_is_left_after(ending: Ending) {
     let mut _next = None;
     match ending {
         Crash => drop(node.call("shop.crash", json!({})).await.failure("exited")),
-        FailedHandshake => drop(site.write("go", "")),
-        SlowHandshake => {}
+        FailedHandshake => drop(node.serve.await_log("exited (1)").await),
+        SlowHandshake => drop(node.serve.await_log("did not answer initialize").await),
         Wedge => drop(node.call("shop.wedge", json!({})).await.failure("timeout")),
         Stop => {
             node.stop().await;
