@@ -34,18 +34,25 @@ impl Settings {
         Ok(mesh_runtime::connect(&self.load()?).await?)
     }
 
-    /// The node that `serve` with these settings would be. Where only a bus is given and it has one node, that one.
+    /// The node that `serve` with these settings would be; or if they name none, the only one on the bus.
     pub(crate) async fn own_node(&self) -> anyhow::Result<(Client, String)> {
         let config = self.load()?;
         let client = mesh_runtime::connect(&config).await?;
         let unnamed = self.node.is_none() && self.config.is_none() && std::env::var_os("MESH_TOOLS_NODE").is_none();
-        if unnamed
-            && (self.bus.is_some() || config.bus.urls.is_empty())
-            && let [only] = &client.catalogues().await?[..]
-        {
+        if unnamed && let [only] = &client.catalogues().await?[..] {
             return Ok((client, only.node.clone()));
         }
         Ok((client, config.node))
+    }
+
+    /// The same, except beside a node that shares our environment's bus, as in its container: there a lone node on
+    /// the bus may be a neighbour, which must not vouch for ours.
+    pub(crate) async fn own_node_strictly(&self) -> anyhow::Result<(Client, String)> {
+        let config = self.load()?;
+        if self.bus.is_some() || config.bus.urls.is_empty() {
+            return self.own_node().await;
+        }
+        Ok((mesh_runtime::connect(&config).await?, config.node))
     }
 
     /// The node given with `--node`, or else all that serve `module`, or else all.

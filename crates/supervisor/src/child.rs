@@ -98,6 +98,7 @@ impl Run {
             end = others => end,
         };
         self.with_line(|line| line.broken = true);
+        let stopped = matches!(end, End::Stopped);
         match end {
             End::Broken(Trouble::StdoutClosed | Trouble::StdinClosed) => {
                 end = timeout(EXIT_GRACE, await_exit(&process, &mut pump, &mut voice)).await.map_or(end, End::Exited);
@@ -114,7 +115,12 @@ impl Run {
         voice.read_remains();
         let words = voice.stderr.tail.last_words().or(self.owes.lock().and(pump.noise.take()));
         let cause = voice.secrets.mask(&self.describe(&end, words)).into_owned();
-        self.shared.desk.lock().hang_up(self.child, &cause);
+        // Only a child that outstayed its drain is stopped with calls open.
+        let outstayed = stopped.then(|| {
+            let ModuleConfig { name, drain_timeout, .. } = &*self.config;
+            format!("{name}'s bundle was replaced, and did not answer within drain_timeout ({drain_timeout:?})")
+        });
+        self.shared.desk.lock().hang_up(self.child, outstayed.as_ref().unwrap_or(&cause));
         self.shared.tell(Note::Tail(self.child, voice.stderr.tail.text()));
         self.shared.tell(Note::Lost(self.child, cause));
         drop(pump);

@@ -239,9 +239,10 @@ impl Desk {
         self.fail_queued(late, |call| {
             Busy.with(format!("the call waited {:?} in {name}'s queue while its bundle {waits_for}", call.allowed()))
         });
-        for line in &self.lines {
+        for line in &mut self.lines {
             // A caller's impatience says nothing about the child.
             if line.sent.values().any(|sent| sent.call.arrived + sent.call.timeout <= now) {
+                line.timed_out_at = Some(line.heard);
                 line.orders.probe.notify_one();
             }
         }

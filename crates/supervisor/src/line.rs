@@ -53,6 +53,8 @@ pub(crate) struct Line {
     pub(crate) stale: bool,
     /// How many reads of its stdout brought something.
     pub(crate) heard: u64,
+    /// The value of `heard` when a call last ran out of the module's own time.
+    pub(crate) timed_out_at: Option<u64>,
     /// The pump's, while it waits.
     pub(crate) waker: Option<Waker>,
     last_id: u64,
@@ -77,6 +79,7 @@ impl Line {
             draining: false,
             stale: false,
             heard: 0,
+            timed_out_at: None,
             waker: None,
             last_id: 0,
             meta: String::new(),
@@ -101,9 +104,10 @@ impl Line {
         self.is_open() && self.sent.len() < max_in_flight && self.outbox.waiting() < WRITE_AHEAD
     }
 
-    /// Among equally busy lines, the one that has been asked least goes first.
-    pub(crate) fn load(&self) -> (usize, u64) {
-        (self.sent.len(), self.last_id)
+    /// A line that may be wedged goes last, however few calls it has left. Among equally busy lines, the one that
+    /// has been asked least goes first.
+    pub(crate) fn load(&self) -> (bool, usize, u64) {
+        (self.timed_out_at == Some(self.heard), self.sent.len(), self.last_id)
     }
 
     /// Queues a call to one of `self.tools`.

@@ -7,7 +7,7 @@ use mesh_client::State;
 /// Whatever goes wrong is exit code 1, the only failure that a container's health check may report.
 pub(super) async fn run(mesh: Mesh) -> Outcome {
     let asked = async {
-        let (client, node) = mesh.settings.own_node().await?;
+        let (client, node) = mesh.settings.own_node_strictly().await?;
         anyhow::Ok(client.node(&node).status().await?)
     };
     let (cause, failed) = match asked.await {

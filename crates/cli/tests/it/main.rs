@@ -1,5 +1,6 @@
 //! The product as its users meet it: the real binary, a real nats-server and real children.
 
+mod authoring;
 mod bus;
 mod calls;
 mod catalogue;
@@ -10,14 +11,22 @@ mod events;
 mod examples;
 mod handshake;
 mod limits;
+mod load;
 mod logs;
+mod observing;
+mod operating;
 mod private_bus;
 mod real_servers;
+mod reloading;
+mod scale;
 mod starting;
 mod stopping;
 mod subjects;
+mod supervise;
+mod swapping;
 mod systemd;
 mod timeouts;
+mod tools;
 mod trees;
 
 use mesh_testkit::{Bus, Node, Site, module};
