@@ -111,6 +111,15 @@ impl Node<'_> {
         self.ask("status", json!({}), QUICK).await
     }
 
+    /// Its copy of a module, with the tools' schemas. Unlike [`Client::module`], this waits for no other node.
+    pub async fn module(&self, module: &str) -> Result<crate::ModuleEntry, Error> {
+        crate::client::check_name(false, module)?;
+        self.check_name()?;
+        let subject = self.client.subjects().of_node(self.name).module_entry(module);
+        let answer = self.client.ask(subject, bytes::Bytes::new(), QUICK).await?;
+        answer.ok_or_else(|| Error::Missing(format!("no node named {} is on the bus", self.name)))
+    }
+
     /// A module's unanswered calls, oldest first.
     pub async fn calls(&self, module: &str) -> Result<Vec<OpenCall>, Error> {
         self.ask("calls", json!({ "module": module }), QUICK).await
@@ -131,15 +140,19 @@ impl Node<'_> {
         self.ask("reload", json!({}), SLOW).await
     }
 
+    fn check_name(&self) -> Result<(), Error> {
+        is_name(self.name)
+            .then_some(())
+            .ok_or_else(|| Error::Invalid(format!("{:?} cannot be a node's name", self.name)))
+    }
+
     async fn ask<T: DeserializeOwned>(
         &self,
         verb: &str,
         body: serde_json::Value,
         patience: Duration,
     ) -> Result<T, Error> {
-        if !is_name(self.name) {
-            return Err(Error::Invalid(format!("{:?} cannot be a node's name", self.name)));
-        }
+        self.check_name()?;
         let subject = self.client.subjects().control(self.name, verb);
         let answer = self.client.ask(subject, body.to_string().into(), patience).await?;
         answer.ok_or_else(|| Error::Missing(format!("no node named {} is on the bus", self.name)))
