@@ -11,6 +11,7 @@ mod inspect;
 mod logs;
 mod ls;
 mod manual;
+mod mcp;
 mod new;
 mod reload;
 mod restart;
@@ -33,6 +34,8 @@ pub(crate) enum Command {
     Call(call::Args),
     /// Show the mesh's modules, or one module's tools
     Ls(ls::Args),
+    /// Offer the whole mesh as one MCP server, on stdio or HTTP
+    Mcp(mcp::Args),
     /// Show events as they come, or from the stream
     Events(events::Args),
     /// Show who holds each seat, and who stands by
@@ -77,6 +80,7 @@ impl Command {
             Self::Serve(args) => serve::run(args).await,
             Self::Call(args) => call::run(args).await,
             Self::Ls(args) => ls::run(args).await,
+            Self::Mcp(args) => mcp::run(args).await,
             Self::Events(args) => events::run(args).await,
             Self::Seats(mesh) => seats::run(mesh).await,
             Self::Status(mesh) => status::run(mesh).await,

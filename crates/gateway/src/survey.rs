@@ -1,0 +1,88 @@
+//! What the nodes serve, with schemas. A catalogue has none, so they are fetched for the modules that changed.
+
+use crate::Selection;
+use futures_util::{StreamExt, stream};
+use mesh_client::{Client, Error, ModuleEntry, State};
+use std::collections::{BTreeMap, BTreeSet};
+
+const PARALLEL_FETCHES: usize = 64;
+
+/// A module on a node.
+struct Copy {
+    /// Its line in the catalogue when `full` was fetched; `None` once `full` is in doubt.
+    brief: Option<ModuleEntry>,
+    full: ModuleEntry,
+}
+
+#[derive(Default)]
+pub(crate) struct Survey {
+    /// By node and module.
+    copies: BTreeMap<(String, String), Copy>,
+}
+
+impl Survey {
+    pub(crate) fn copies(&self) -> impl Iterator<Item = &ModuleEntry> {
+        self.copies.values().map(|copy| &copy.full)
+    }
+
+    /// Whether some module has yet to say what its tools are.
+    pub(crate) fn awaits_tools(&self) -> bool {
+        self.copies().any(|copy| copy.state == State::Starting && copy.tools().next().is_none())
+    }
+
+    /// Has the next update fetch this copy, though its line in the catalogue may look the same.
+    pub(crate) fn doubt(&mut self, node: &str, module: &str) {
+        if let Some(copy) = self.copies.get_mut(&(node.to_owned(), module.to_owned())) {
+            copy.brief = None;
+        }
+    }
+
+    pub(crate) fn doubt_all(&mut self) {
+        self.copies.values_mut().for_each(|copy| copy.brief = None);
+    }
+
+    pub(crate) async fn update(&mut self, client: &Client, selection: &Selection) -> Result<(), Error> {
+        let chosen = |only: &Option<String>, name: &str| only.as_ref().is_none_or(|only| only == name);
+        let (mut heard, mut listed) = (BTreeSet::new(), BTreeMap::new());
+        for catalogue in client.catalogues().await?.into_iter().filter(|each| chosen(&selection.node, &each.node)) {
+            let modules = catalogue.modules.into_iter();
+            let modules = modules.filter(|brief| !brief.stopping && chosen(&selection.module, &brief.name));
+            listed.extend(modules.map(|brief| ((catalogue.node.clone(), brief.name.clone()), brief)));
+            heard.insert(catalogue.node);
+        }
+        let late = self.late_nodes(client, &heard).await;
+        self.copies.retain(|key, _| listed.contains_key(key) || late.contains(&key.0));
+
+        listed.retain(|key, brief| self.copies.get(key).is_none_or(|copy| copy.brief.as_ref() != Some(brief)));
+        let fetch = |(key, brief): ((String, String), ModuleEntry)| async move {
+            let full = client.node(&key.0).module(&key.1).await;
+            (key, brief, full)
+        };
+        let mut fetched = stream::iter(listed).map(fetch).buffer_unordered(PARALLEL_FETCHES);
+        while let Some((key, brief, full)) = fetched.next().await {
+            match full {
+                Ok(full) => drop(self.copies.insert(key, Copy { brief: Some(brief), full })),
+                // The copy stays as it was known, and the next update asks again.
+                Err(error) => {
+                    tracing::warn!(target: "mesh", "cannot read the tools of {} on {}: {error}", key.1, key.0)
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// A busy node can miss a question put to all. Its tools leave the list only if it is silent when asked alone.
+    async fn late_nodes(&self, client: &Client, heard: &BTreeSet<String>) -> BTreeSet<String> {
+        let silent: BTreeMap<_, _> = self.copies.keys().filter(|(node, _)| !heard.contains(node)).cloned().collect();
+        let probe = |(node, module): (String, String)| async move {
+            let answer = client.node(&node).module(&module).await;
+            matches!(answer, Ok(_) | Err(Error::Failed(_))).then_some(node)
+        };
+        stream::iter(silent)
+            .map(probe)
+            .buffer_unordered(PARALLEL_FETCHES)
+            .filter_map(std::future::ready)
+            .collect()
+            .await
+    }
+}
