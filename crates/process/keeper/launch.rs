@@ -76,6 +76,7 @@ fn prepare(plan: &Plan, cwd: usize) -> Result<(), Failure> {
     if plan.uid != UNSET {
         become_user(plan).map_err(at(report::NO_USER))?;
     }
+    withhold_changing_user();
     // SAFETY: `cwd` is a C string. An empty one keeps the owner's folder.
     if unsafe { *(cwd as *const u8) } != 0 {
         call!(CHDIR, cwd).map_err(at(report::NO_CWD))?;
@@ -96,6 +97,16 @@ fn become_user(plan: &Plan) -> Result<usize, Errno> {
     call!(SETUID, plan.uid)?;
     // An owner that is not root changes user by ambient capabilities, which would pass to the program.
     drop_capabilities()
+}
+
+/// What an owner was given so that some programs can be other users would let the rest become root.
+fn withhold_changing_user() {
+    const PR_CAP_AMBIENT: usize = 47;
+    const LOWER: usize = 3;
+    const CHOWN_KILL_SETGID_SETUID: [usize; 4] = [0, 5, 6, 7];
+    for capability in CHOWN_KILL_SETGID_SETUID {
+        let _ = call!(PRCTL, PR_CAP_AMBIENT, LOWER, capability, 0, 0);
+    }
 }
 
 fn drop_capabilities() -> Result<usize, Errno> {
