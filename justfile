@@ -25,6 +25,15 @@ bundles:
 build:
     cargo build --release --locked --bin mesh-tools
 
+# Build the Debian package into target/debian
+deb profile="release":
+    command -v cargo-deb >/dev/null || cargo install --locked --debug --root target/tools cargo-deb@3.8.0
+    cargo build --profile {{ profile }} --locked --bin mesh-tools
+    rm -rf target/deb
+    binary=target/{{ if profile == "dev" { "debug" } else { profile } }}/mesh-tools && $binary man target/deb/man && \
+        for shell in bash fish zsh; do $binary completions $shell >target/deb/$shell || exit; done
+    cargo deb --package mesh-tools --profile {{ profile }} --no-build
+
 # Run every linter
 lint: setup
     scripts/lint
