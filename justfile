@@ -34,6 +34,14 @@ deb profile="release":
         for shell in bash fish zsh; do $binary completions $shell >target/deb/$shell || exit; done
     cargo deb --package mesh-tools --profile {{ profile }} --no-build
 
+# Print the figures of docs/performance.md; arguments pick parts
+[positional-arguments]
+bench *parts: bundles
+    @scripts/tools bus
+    cargo build --release --locked -p mesh-tools -p mesh-bench -p mesh-process --bins --example keeper_cost
+    target/release/mesh-bench "$@"
+    [ $# -gt 0 ] || target/release/examples/keeper_cost
+
 # Run every linter
 lint: setup
     scripts/lint

@@ -1,0 +1,36 @@
+//! `mesh-bench [PART…]` prints the project's figures as Markdown. It runs the programs beside it, and `nats-server` from
+//! `PATH`, on loopback. A wrong, failed or missing reply ends the run.
+
+mod floor;
+mod load;
+mod rig;
+mod scale;
+
+type Part = (&'static str, fn(&rig::Rig));
+
+const PARTS: [Part; 8] = [
+    ("floor", floor::compare),
+    ("growth", floor::growth),
+    ("modules", scale::modules),
+    ("replicas", scale::replicas),
+    ("crashes", scale::crashes),
+    ("flood", scale::flood),
+    ("events", scale::events),
+    ("python", scale::python),
+];
+
+fn main() {
+    let asked: Vec<_> = std::env::args().skip(1).collect();
+    let names = PARTS.map(|(name, _)| name);
+    assert!(asked.iter().all(|name| names.contains(&name.as_str())), "the parts are {names:?}");
+    let rig = rig::Rig::start();
+    for (name, run) in PARTS.iter().filter(|(name, _)| asked.is_empty() || asked.iter().any(|asked| asked == name)) {
+        println!("\n## {name}\n");
+        run(&rig);
+    }
+}
+
+fn median(mut samples: Vec<f64>) -> f64 {
+    samples.sort_by(f64::total_cmp);
+    samples[samples.len() / 2]
+}

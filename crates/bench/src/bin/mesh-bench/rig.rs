@@ -1,0 +1,139 @@
+//! The bus, the hosts under test, and what `/proc` says of them.
+
+use crate::load::Caller;
+use rustix::process::{Pid, Signal};
+use serde_json::{Value, json};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+/// A program that is stopped when this is dropped.
+pub(crate) struct Program(Child);
+
+impl Drop for Program {
+    fn drop(&mut self) {
+        // It has not been waited for, so its pid is still its own.
+        let _ = rustix::process::kill_process(Pid::from_child(&self.0), Signal::TERM);
+        let _ = self.0.wait();
+    }
+}
+
+impl Program {
+    fn start(program: impl AsRef<Path>, args: &[&str]) -> Self {
+        let mut command = Command::new(program.as_ref());
+        command.args(args).env_remove("NATS_URL").stdout(Stdio::null()).stderr(Stdio::null());
+        Self(command.spawn().unwrap_or_else(|error| panic!("{}: {error}", program.as_ref().display())))
+    }
+
+    /// The host's own processes: itself and its keepers, without bundles.
+    fn own(&self) -> Vec<PathBuf> {
+        let children = tasks(&proc(self.0.id()))
+            .flat_map(|task| read(&task, "children").split_whitespace().map(proc).collect::<Vec<_>>());
+        let keepers = children.filter(|child| !read(child, "comm").starts_with("bench-"));
+        keepers.chain([proc(self.0.id())]).collect()
+    }
+
+    /// The time that they have spent on a CPU, in microseconds.
+    pub(crate) fn cpu(&self) -> f64 {
+        self.own()
+            .iter()
+            .flat_map(|process| tasks(process))
+            .map(|task| mesh_bench::number(read(&task, "schedstat").as_bytes()) as f64 / 1e3)
+            .sum()
+    }
+
+    /// Their proportional set size, in KiB.
+    pub(crate) fn memory(&self) -> f64 {
+        let pss = |rollup: String| {
+            mesh_bench::number(rollup.split_once("Pss:").unwrap_or_default().1.trim_start().as_bytes()) as f64
+        };
+        self.own().iter().map(|process| pss(read(process, "smaps_rollup"))).sum()
+    }
+
+    pub(crate) fn descriptors(&self) -> usize {
+        fs::read_dir(proc(self.0.id()).join("fd")).map_or(0, Iterator::count)
+    }
+}
+
+fn proc(pid: impl ToString) -> PathBuf {
+    Path::new("/proc").join(pid.to_string())
+}
+
+fn tasks(process: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(process.join("task")).into_iter().flatten().flatten().map(|task| task.path())
+}
+
+fn read(folder: &Path, file: &str) -> String {
+    fs::read_to_string(folder.join(file)).unwrap_or_default()
+}
+
+pub(crate) fn beside(name: &str) -> String {
+    std::env::current_exe().expect("our own path").with_file_name(name).display().to_string()
+}
+
+pub(crate) fn until(what: &str, mut holds: impl FnMut() -> bool) {
+    let give_up = Instant::now() + Duration::from_secs(300);
+    while !holds() {
+        assert!(Instant::now() < give_up, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+pub(crate) struct Rig {
+    port: u16,
+    folder: tempfile::TempDir,
+    _bus: Program,
+}
+
+impl Rig {
+    pub(crate) fn start() -> Self {
+        let port = std::net::TcpListener::bind("127.0.0.1:0")
+            .and_then(|probe| probe.local_addr())
+            .expect("a free port")
+            .port();
+        let bus = Program::start("nats-server", &["-a", "127.0.0.1", "-p", &port.to_string()]);
+        until("the bus is up", || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok());
+        Self { port, folder: tempfile::tempdir().expect("a temporary folder"), _bus: bus }
+    }
+
+    pub(crate) fn caller(&self) -> Caller {
+        Caller::new(self.port)
+    }
+
+    /// `bench-floor` in one of its roles, answering on `mesh.tool.<role>.echo`.
+    pub(crate) fn floor(&self, role: &str) -> Program {
+        let (subject, port, bundle) = (format!("mesh.tool.{role}.echo"), self.port.to_string(), beside("bench-bundle"));
+        let args = [role, &port, &subject, &bundle];
+        let floor = Program::start(beside("bench-floor"), &args[..if role == "relay" { 4 } else { 3 }]);
+        let mut caller = self.caller();
+        until("the floor answers", || caller.ask(&subject).is_ok());
+        floor
+    }
+
+    /// A node on which every module has started, or failed to. A module with no `command` is `bench-bundle`.
+    pub(crate) fn node(&self, name: &str, modules: impl IntoIterator<Item = (String, Value)>) -> Program {
+        let with_command = |(module, mut keys): (String, Value)| {
+            keys.as_object_mut().expect("a table").entry("command").or_insert(beside("bench-bundle").into());
+            (module, keys)
+        };
+        let modules: serde_json::Map<_, _> = modules.into_iter().map(with_command).collect();
+        let (file, url) = (self.folder.path().join(format!("{name}.json")), format!("nats://127.0.0.1:{}", self.port));
+        let config = json!({"node": name, "state_dir": ".", "bus": {"url": url}, "modules": modules});
+        fs::write(&file, config.to_string()).expect("a writable folder");
+        let node = Program::start(beside("mesh-tools"), &["serve", "--config", &file.display().to_string()]);
+        let mut caller = self.caller();
+        for module in modules.keys() {
+            let entry = format!("mesh.node.{name}.tools.{module}");
+            until("the modules have started", || {
+                caller.ask(&entry).is_ok_and(|entry| !entry.contains(r#""state":"starting""#))
+            });
+        }
+        node
+    }
+
+    /// A node whose one module has its name.
+    pub(crate) fn simple_node(&self, name: &str, keys: Value) -> Program {
+        self.node(name, [(name.to_owned(), keys)])
+    }
+}
