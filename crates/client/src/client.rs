@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 /// A question to every node waits this long for the first answer, and then until none has come for a moment.
 const FIRST_ANSWER: Duration = Duration::from_secs(2);
-const NEXT_ANSWER: Duration = Duration::from_millis(150);
+const NEXT_ANSWER: Duration = Duration::from_millis(400);
 
 /// A handle on the mesh; cheap to clone.
 #[derive(Debug, Clone)]
@@ -67,7 +67,7 @@ impl Client {
 
     /// Every node's whole catalogue, by node name.
     pub async fn catalogues(&self) -> Result<Vec<Catalogue>, Error> {
-        let mut catalogues: Vec<Catalogue> = self.gather(self.subjects.catalogue()).await?;
+        let mut catalogues: Vec<Catalogue> = self.gather(self.subjects.catalogue(), |_| false).await?;
         for catalogue in &mut catalogues {
             while let Some(after) = catalogue.next.take() {
                 let subject = self.subjects.of_node(&catalogue.node).catalogue();
@@ -84,18 +84,23 @@ impl Client {
 
     /// A module on every node that serves it, with its tools' schemas. Never empty: the error says what is missing.
     pub async fn module(&self, module: &str) -> Result<Vec<ModuleEntry>, Error> {
-        self.entries(false, module).await
+        self.entries(false, module, |_| false).await
     }
 
     /// The same for the modules that hold a seat or stand by for it.
     pub async fn seat_holders(&self, seat: &str) -> Result<Vec<ModuleEntry>, Error> {
-        self.entries(true, seat).await
+        self.entries(true, seat, |_| false).await
     }
 
-    pub(crate) async fn entries(&self, seat: bool, name: &str) -> Result<Vec<ModuleEntry>, Error> {
+    pub(crate) async fn entries(
+        &self,
+        seat: bool,
+        name: &str,
+        enough: impl Fn(&ModuleEntry) -> bool,
+    ) -> Result<Vec<ModuleEntry>, Error> {
         check_name(seat, name)?;
         let subject = if seat { self.subjects.seat_entry(name) } else { self.subjects.module_entry(name) };
-        let mut entries: Vec<ModuleEntry> = self.gather(subject).await?;
+        let mut entries: Vec<ModuleEntry> = self.gather(subject, enough).await?;
         entries.sort_by(|a, b| (&a.node, &a.name).cmp(&(&b.node, &b.name)));
         if entries.is_empty() { Err(self.explain_missing(seat, name).await) } else { Ok(entries) }
     }
@@ -159,8 +164,8 @@ impl Client {
         }
     }
 
-    /// The answers of all who answer.
-    async fn gather<T: DeserializeOwned>(&self, subject: String) -> Result<Vec<T>, Error> {
+    /// The answers of all who answer, or up to one that is `enough`.
+    async fn gather<T: DeserializeOwned>(&self, subject: String, enough: impl Fn(&T) -> bool) -> Result<Vec<T>, Error> {
         let mut answers = self.open(subject, Bytes::new()).await?;
         // Pieces from several nodes may be interleaved; their checksum tells them apart.
         let mut assemblies = std::collections::HashMap::<String, Assembly>::new();
@@ -173,6 +178,9 @@ impl Client {
             if let Some(body) = whole_body(assemblies.entry(sum.to_owned()).or_default(), &message)? {
                 assemblies.remove(sum);
                 gathered.push(decode(&body)?);
+                if gathered.last().is_some_and(&enough) {
+                    break;
+                }
             }
             patience = if assemblies.is_empty() { NEXT_ANSWER } else { FIRST_ANSWER };
         }

@@ -1,7 +1,7 @@
 //! One call: its options, its wait, and its withdrawal if nobody waits any more.
 
 use crate::client::{check_name, decode, whole_body};
-use crate::{Client, Error, header, is_name, pieces::Assembly};
+use crate::{Client, Error, ModuleEntry, State, ToolEntry, header, is_name, pieces::Assembly};
 use async_nats::{HeaderMap, StatusCode};
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt};
@@ -77,6 +77,20 @@ impl<'a> Request<'a> {
     /// Hears the tool's progress.
     pub fn on_progress(self, listener: impl FnMut(Progress) + Send + 'a) -> Self {
         Self { on_progress: Some(Box::new(listener)), ..self }
+    }
+
+    /// The tool's description and schemas, waiting for a module that is starting. `None` if no node lists it.
+    pub async fn describe(self) -> Result<Option<ToolEntry>, Error> {
+        let listed = if self.seat { format!("{}.{}", self.name, self.tool) } else { self.tool };
+        let find = |entry: &ModuleEntry| entry.tools().find(|(name, _)| *name == listed).map(|(_, tool)| tool.clone());
+        loop {
+            let entries = self.client.entries(self.seat, &self.name, |entry| find(entry).is_some()).await?;
+            let found = entries.iter().find_map(find);
+            // A start ends, one way or the other, within the module's timeouts.
+            if found.is_some() || entries.iter().all(|entry| entry.state != State::Starting) {
+                return Ok(found);
+            }
+        }
     }
 
     /// Calls the tool with typed arguments and a typed result. Dropping the future cancels the tool.
@@ -163,8 +177,8 @@ async fn give_up(client: &Client, seat: bool, name: &str, timeout: Option<Durati
     let sent = Instant::now();
     let patience = async {
         sleep(Duration::from_secs(1)).await;
-        let entries = match client.entries(seat, name).await {
-            Err(Error::Missing(_)) => client.entries(seat, name).await,
+        let entries = match client.entries(seat, name, |_| false).await {
+            Err(Error::Missing(_)) => client.entries(seat, name, |_| false).await,
             other => other,
         };
         match entries {

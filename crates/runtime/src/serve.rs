@@ -205,8 +205,13 @@ fn tell_systemd(states: &[NotifyState<'_>]) {
         None => SocketAddr::from_pathname(&socket),
     };
     let message: String = states.iter().map(|state| format!("{state}\n")).collect();
-    if let Err(error) = address.and_then(|address| UnixDatagram::unbound()?.send_to_addr(message.as_bytes(), &address))
-    {
+    let send = |address| {
+        let socket = UnixDatagram::unbound()?;
+        // This is the thread that serves calls, and a manager that has stopped reading must not hold it.
+        socket.set_write_timeout(Some(Duration::from_millis(50)))?;
+        socket.send_to_addr(message.as_bytes(), &address)
+    };
+    if let Err(error) = address.and_then(send) {
         tracing::warn!(target: "mesh", "cannot notify systemd: {error}");
     }
 }

@@ -3,7 +3,7 @@
 use super::{Outcome, verdict};
 use crate::{arguments, mesh::Mesh, output, usage};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
-use mesh_client::{Client, Error, Progress, State};
+use mesh_client::{Client, Error, Progress, Request};
 use std::{process::ExitCode, time::Duration};
 
 /// What is called, and with what.
@@ -31,17 +31,13 @@ impl Target {
         if let Some(json) = arguments::literal(&self.arguments)? {
             return Ok(json);
         }
+        let tool = self.request(client)?.describe().await?;
+        arguments::typed(&self.arguments, tool.and_then(|tool| tool.input).as_ref()).map_err(usage)
+    }
+
+    fn request<'a>(&self, client: &'a Client) -> anyhow::Result<Request<'a>> {
         let (name, tool) = self.names()?;
-        let listed = if self.seat { &self.name } else { tool };
-        loop {
-            let entries = if self.seat { client.seat_holders(name).await? } else { client.module(name).await? };
-            let found = entries.iter().flat_map(|entry| entry.tools()).find(|(other, _)| other == listed);
-            // A module's first start ends, one way or the other, within its handshake timeout.
-            if found.is_some() || entries.iter().all(|entry| entry.state != State::Starting) {
-                return arguments::typed(&self.arguments, found.and_then(|(_, tool)| tool.input.as_ref()))
-                    .map_err(usage);
-            }
-        }
+        Ok(if self.seat { client.seat(name, tool) } else { client.tool(name, tool) })
     }
 }
 
@@ -71,11 +67,11 @@ pub(super) async fn run(args: Args) -> Outcome {
 }
 
 async fn call(args: &Args) -> Outcome {
-    let (name, tool) = args.target.names()?;
+    args.target.names()?;
     let client = args.mesh.settings.connect().await?;
     let arguments = args.target.arguments(&client).await?;
     let bar = ProgressBar::with_draw_target(None, ProgressDrawTarget::stderr());
-    let mut request = if args.target.seat { client.seat(name, tool) } else { client.tool(name, tool) };
+    let mut request = args.target.request(&client)?;
     if let Some(node) = &args.mesh.settings.node {
         request = request.on_node(node);
     }

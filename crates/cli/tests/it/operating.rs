@@ -62,9 +62,11 @@ async fn top_shows_the_mesh_live_and_quits_on_q() {
     let top = format!("stty rows 24 cols 200; exec '{}' top --interval 50ms", crate::BINARY);
     let terminal = Running::spawn(node.site.program("script").args(["-qec", &top, "/dev/null"]));
     let mut keys = terminal.stdin();
-    assert_says(terminal.await_stdout("shop").await + &terminal.stdout(), &["alpha", "CALLS/S"]);
+    let shown = async |text| eventually(text, async || terminal.stdout().contains(text)).await;
+    shown("shop").await;
+    assert_says(terminal.stdout(), &["alpha", "CALLS/S"]);
     node.call("shop.crash", json!({"stderr": "error: seen live"})).await.failure("exited");
-    terminal.await_stdout("seen live").await;
+    shown("seen live").await;
     keys.write_all(b"q").unwrap();
     terminal.finish().await.ok();
 }

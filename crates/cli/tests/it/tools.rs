@@ -23,7 +23,7 @@ async fn progress_goes_to_the_callers_inbox_and_to_no_other_subject() {
 #[tokio::test]
 async fn a_tool_has_its_own_timeout_which_progress_extends_up_to_the_limit() {
     let tools = "[modules.shop.tools.hold]\ncall_timeout = '100ms'\n[modules.shop.tools.progress]\ncall_timeout = '2s'";
-    let (_bus, node) = shop(&[], &format!("max_call_timeout = '5s'\n{tools}")).await;
+    let (_bus, node) = shop(&[], &format!("call_timeout = '5s'\nmax_call_timeout = '5s'\n{tools}")).await;
     let extended = node.call("shop.progress", json!({"steps": 5, "ms": 450}));
     let endless = node.call("shop.progress", json!({"steps": 500, "ms": 100}));
     let impatient = node.call_with("shop.progress", &[("Mesh-Timeout-Ms", "500")], json!({"steps": 500, "ms": 100}));
