@@ -1,36 +1,22 @@
 //! Looks into JSON text without building a tree: every value stays a slice of its source.
 
-use serde::de::{Deserializer as _, IgnoredAny, MapAccess, Visitor};
-use serde_json::value::RawValue;
+use crate::scan::{Scanner, plain_length};
 use std::borrow::Cow;
 
 /// Whether `text` is one JSON value.
 pub fn is_valid(text: &str) -> bool {
-    serde_json::from_str::<IgnoredAny>(text).is_ok()
+    Scanner::whole(text, Scanner::skip).is_some()
 }
 
 /// The named members of an object. `null` counts as absent. `None` if `text` is not one JSON object.
 pub fn members<'a, const N: usize>(text: &'a str, names: [&str; N]) -> Option<[Option<&'a str>; N]> {
-    struct Pick<'n, const N: usize>([&'n str; N]);
-    impl<'a, const N: usize> Visitor<'a> for Pick<'_, N> {
-        type Value = [Option<&'a str>; N];
-        fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-            f.write_str("an object")
-        }
-        fn visit_map<M: MapAccess<'a>>(self, mut map: M) -> Result<Self::Value, M::Error> {
-            let mut found = [None; N];
-            while let Some((key, value)) = map.next_entry::<&RawValue, Option<&RawValue>>()? {
-                let key = string(key.get());
-                if let Some(at) = self.0.iter().position(|name| key.as_deref() == Some(name)) {
-                    found[at] = value.map(RawValue::get);
-                }
-            }
-            Ok(found)
-        }
-    }
-    let mut parser = serde_json::Deserializer::from_str(text);
-    let found = parser.deserialize_map(Pick(names)).ok()?;
-    parser.end().ok().map(|()| found)
+    let mut found = [None; N];
+    let member = |key: &str, scanner: &mut Scanner<'a>| match names.iter().position(|name| *name == key) {
+        Some(at) => scanner.value().map(|value| found[at] = value),
+        None => scanner.skip(),
+    };
+    Scanner::whole(text, |scanner| scanner.object(member))?;
+    Some(found)
 }
 
 /// One member of an object, if both are there.
@@ -40,13 +26,34 @@ pub fn member<'a>(text: Option<&'a str>, name: &str) -> Option<&'a str> {
 
 /// The elements of an array. `None` if `text` is not one JSON array.
 pub fn elements(text: &str) -> Option<Vec<&str>> {
-    Some(serde_json::from_str::<Vec<&RawValue>>(text).ok()?.into_iter().map(RawValue::get).collect())
+    let mut found = Vec::new();
+    Scanner::whole(text, |scanner| {
+        scanner.array(|scanner| scanner.span(Scanner::skip).map(|element| found.push(element)))
+    })?;
+    Some(found)
 }
 
-/// What a valid JSON string says. `None` for any other value, or for half a surrogate pair.
+/// What a JSON string says. `None` for any other value, or for half a surrogate pair.
 pub fn string(value: &str) -> Option<Cow<'_, str>> {
-    let inner = value.strip_prefix('"')?.strip_suffix('"')?;
-    if inner.contains('\\') { serde_json::from_str(value).ok().map(Cow::Owned) } else { Some(Cow::Borrowed(inner)) }
+    let mut rest = value.strip_prefix('"')?.strip_suffix('"')?;
+    let (mut plain, mut text) = (plain_length(rest.as_bytes()), String::new());
+    if plain == rest.len() {
+        return Some(Cow::Borrowed(rest));
+    }
+    text.reserve(rest.len());
+    while plain < rest.len() {
+        text.push_str(&rest[..plain]);
+        text.push(match rest.as_bytes()[plain..] {
+            [b'\\', itself @ (b'"' | b'\\' | b'/'), ..] => char::from(itself),
+            [b'\\', b'n', ..] => '\n',
+            [b'\\', b't', ..] => '\t',
+            // The rarer escapes, and whatever is wrong.
+            _ => return serde_json::from_str(value).ok().map(Cow::Owned),
+        });
+        rest = &rest[plain + 2..];
+        plain = plain_length(rest.as_bytes());
+    }
+    Some(Cow::Owned(text + rest))
 }
 
 /// A string's content, or any other value as it was written: for showing to a person.
@@ -57,4 +64,61 @@ pub fn display(value: &str) -> Cow<'_, str> {
 /// `text` as a JSON string.
 pub fn quote(text: &str) -> String {
     serde_json::Value::from(text).to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+    use serde_json::value::RawValue;
+
+    fn valid() -> impl Strategy<Value = String> {
+        let text = r#""(x{0,150}|é|\\["\\/bnt]|\\u00e9|\\ud83d){0,3}""#;
+        let leaf = prop_oneof![text, r"-?(0|[1-9][0-9]{0,30})(\.[0-9])?([eE][+-]?[0-9])?", "true|false|null"];
+        leaf.prop_recursive(4, 16, 4, |inner| {
+            let member = (r#"[ \n]?"(a|b|\\u0061)" ?:"#, inner.clone()).prop_map(|(key, value)| key + &value);
+            prop_oneof![
+                prop::collection::vec(inner, 0..4).prop_map(|items| format!("[{} ]", items.join(",\t"))),
+                prop::collection::vec(member, 0..4).prop_map(|items| format!("{{{}}}", items.join(","))),
+            ]
+        })
+    }
+
+    /// Valid JSON, often with one character put in, changed or taken out.
+    fn nearly_valid() -> impl Strategy<Value = String> {
+        (valid(), any::<prop::sample::Index>(), 0..2usize, r#"[\[\]{},:"\\0e.u \n\x1f\x7f-]?"#).prop_map(
+            |(text, at, cut, put)| {
+                let at = text.floor_char_boundary(at.index(text.len()));
+                format!("{}{put}{}", &text[..at], &text[text.ceil_char_boundary(at + cut)..])
+            },
+        )
+    }
+
+    #[test]
+    fn no_depth_overflows_the_stack() {
+        let deep = "[{\"a\":".repeat(200_000) + "1" + &"}]".repeat(200_000);
+        assert!(is_valid(&deep) && !is_valid(&deep[1..]) && !is_valid(&deep.replacen("}]}]", "}]]}", 1)));
+    }
+
+    #[test]
+    fn a_special_byte_is_found_wherever_it_stands() {
+        for (byte, at) in (0..=255u8).flat_map(|byte| (0..210).map(move |at| (byte, at))) {
+            let mut bytes = [b'x'; 210];
+            bytes[at] = byte;
+            assert_eq!(plain_length(&bytes), if byte < 0x20 || b"\"\\".contains(&byte) { at } else { 210 });
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 4000, ..crate::seeded() })]
+        #[test]
+        fn every_verdict_and_value_is_serde_jsons(text in nearly_valid()) {
+            prop_assert_eq!(is_valid(&text), serde_json::from_str::<&RawValue>(&text).is_ok());
+            let array = serde_json::from_str::<Vec<&RawValue>>(&text).ok();
+            prop_assert_eq!(elements(&text), array.map(|items| items.into_iter().map(RawValue::get).collect()));
+            let object = serde_json::from_str::<std::collections::BTreeMap<String, Option<&RawValue>>>(&text).ok();
+            prop_assert_eq!(members(&text, ["a"]), object.map(|members| [members.get("a").copied().flatten().map(RawValue::get)]));
+            prop_assert_eq!(string(text.trim()).map(String::from), serde_json::from_str::<String>(text.trim()).ok());
+        }
+    }
 }

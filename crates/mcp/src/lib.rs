@@ -9,13 +9,14 @@ mod listing;
 mod message;
 mod outbox;
 mod result;
+mod scan;
 
 pub use framing::{Lines, TooLong};
 pub use handshake::{Peer, Refused, Server, greet, list_tools};
 pub use listing::{Listing, Tool};
 pub use message::{Message, RpcError, batch};
 pub use outbox::{Arguments, Outbox};
-pub use result::{Body, Shape, read_result};
+pub use result::{Body, CallResult, Shape, read_result};
 
 /// Property tests here run the same cases every time.
 #[cfg(test)]

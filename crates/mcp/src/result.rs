@@ -1,6 +1,6 @@
 //! Turns the result of `tools/call` into the body that a caller gets.
 
-use crate::json;
+use crate::{json, scan::Scanner};
 use std::borrow::Cow;
 
 /// How much of a result the caller wants.
@@ -23,32 +23,96 @@ pub struct Body<'a> {
     pub omitted: usize,
 }
 
-/// The body, or the tool's own words for its failure (empty if it gave none).
+/// The parts of a result that its body is made from, found in one pass.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct CallResult<'a> {
+    whole: &'a str,
+    content: &'a str,
+    parts: usize,
+    text: Option<&'a str>,
+    structured: Option<&'a str>,
+    is_error: Option<&'a str>,
+    kind: Option<&'a str>,
+}
+
+/// [`CallResult::body`] of a result that stands alone.
 pub fn read_result(result: &str, shape: Shape) -> Result<Body<'_>, String> {
-    let whole = |json| Ok(Body { json, omitted: 0 });
-    if shape == Shape::Whole {
-        return whole(result.into());
+    match Scanner::whole(result, CallResult::scan) {
+        _ if shape == Shape::Whole => Ok(Body { json: result.into(), omitted: 0 }),
+        Some(result) => result.body(shape),
+        None => Err("the tool's result is not an object".to_owned()),
     }
-    let [content, structured, is_error, kind] =
-        json::members(result, ["content", "structuredContent", "isError", "resultType"])
-            .ok_or("the tool's result is not an object")?;
-    if let Some(kind) = kind.map(json::display).filter(|kind| kind != "complete") {
-        return Err(format!("the tool answered {kind}, and a caller on the bus cannot give it more input"));
+}
+
+impl<'a> CallResult<'a> {
+    /// The id and the result of the usual line: a reply with an object as its result. Any other line is for
+    /// [`Message::parse`](crate::Message::parse), which would read this one the same way, but slower.
+    pub fn in_reply(line: &'a str) -> Option<(&'a str, Self)> {
+        let (mut id, mut result) = (None, None);
+        let member = |key: &str, scanner: &mut Scanner<'a>| match key {
+            "id" => scanner.value().map(|value| id = value),
+            "result" => Self::scan(scanner).map(|found| result = Some(found)),
+            "method" | "error" => None,
+            _ => scanner.skip(),
+        };
+        Scanner::whole(line, |scanner| scanner.object(member))?;
+        id.zip(result)
     }
-    let failed = is_error == Some("true");
-    if let (false, Shape::Structured, Some(structured)) = (failed, shape, structured) {
-        return whole(structured.into());
+
+    /// The result as it was written.
+    pub fn text(&self) -> &'a str {
+        self.whole
     }
-    let parts = content.and_then(json::elements).unwrap_or_default();
-    let text = parts.iter().find_map(|part| match json::members(part, ["type", "text"])? {
-        [None | Some("\"text\""), Some(text)] if text.starts_with('"') => Some(text),
-        _ => None,
-    });
-    match (text, content) {
-        _ if failed => Err(text.map(json::display).unwrap_or_default().into_owned()),
-        (Some(text), _) => Ok(Body { json: encoded_value(text).unwrap_or(text.into()), omitted: parts.len() - 1 }),
-        (None, Some(content)) if !parts.is_empty() => whole(format!(r#"{{"content":{content}}}"#).into()),
-        (None, _) => whole(structured.unwrap_or("\"\"").into()),
+
+    fn scan(scanner: &mut Scanner<'a>) -> Option<Self> {
+        let mut found = Self::default();
+        let member = |key: &str, scanner: &mut Scanner<'a>| match key {
+            "content" if scanner.peek() == Some(b'[') => {
+                (found.parts, found.text) = (0, None);
+                scanner
+                    .span(|scanner| scanner.array(|scanner| found.scan_part(scanner)))
+                    .map(|content| found.content = content)
+            }
+            "structuredContent" => scanner.value().map(|value| found.structured = value),
+            "isError" => scanner.value().map(|value| found.is_error = value),
+            "resultType" => scanner.value().map(|value| found.kind = value),
+            _ => scanner.skip(),
+        };
+        let whole = scanner.span(|scanner| scanner.object(member))?;
+        Some(Self { whole, ..found })
+    }
+
+    fn scan_part(&mut self, scanner: &mut Scanner<'a>) -> Option<()> {
+        self.parts += 1;
+        if self.text.is_some() || scanner.peek() != Some(b'{') {
+            return scanner.skip();
+        }
+        let (mut kind, mut text) = (None, None);
+        scanner.object(|key, scanner| match key {
+            "type" => scanner.value().map(|value| kind = value),
+            "text" => scanner.value().map(|value| text = value),
+            _ => scanner.skip(),
+        })?;
+        self.text = text.filter(|text| text.starts_with('"') && matches!(kind, None | Some("\"text\"")));
+        Some(())
+    }
+
+    /// The body, or the tool's own words for its failure (empty if it gave none).
+    pub fn body(&self, shape: Shape) -> Result<Body<'a>, String> {
+        let whole = |json| Ok(Body { json, omitted: 0 });
+        if shape == Shape::Whole {
+            return whole(self.whole.into());
+        }
+        if let Some(kind) = self.kind.map(json::display).filter(|kind| kind != "complete") {
+            return Err(format!("the tool answered {kind}, and a caller on the bus cannot give it more input"));
+        }
+        match (self.structured, self.text) {
+            (_, text) if self.is_error == Some("true") => Err(text.map(json::display).unwrap_or_default().into_owned()),
+            (Some(structured), _) if shape == Shape::Structured => whole(structured.into()),
+            (_, Some(text)) => Ok(Body { json: encoded_value(text).unwrap_or(text.into()), omitted: self.parts - 1 }),
+            (_, None) if self.parts > 0 => whole(format!(r#"{{"content":{}}}"#, self.content).into()),
+            (structured, None) => whole(structured.unwrap_or("\"\"").into()),
+        }
     }
 }
 
@@ -65,6 +129,9 @@ mod tests {
     use proptest::prelude::*;
 
     fn body(result: &str, shape: Shape) -> (String, usize) {
+        let line = format!(r#"{{"result":{result},"id":7}}"#);
+        let (id, in_reply) = CallResult::in_reply(&line).unwrap();
+        assert_eq!((id, in_reply.body(shape)), ("7", read_result(result, shape)));
         read_result(result, shape).map(|body| (body.json.into_owned(), body.omitted)).unwrap()
     }
 

@@ -3,7 +3,7 @@
 use crate::{Answer, FailureKind, Publication, Receipt, life::Generation, line::Line, log::Secrets, module::Shared};
 use bytes::Bytes;
 use mesh_config::ModuleConfig;
-use mesh_mcp::{Lines, Message, RpcError, TooLong, json, read_result};
+use mesh_mcp::{Body, CallResult, Lines, Message, RpcError, Shape, TooLong, json, read_result};
 use std::io::IoSlice;
 use std::os::fd::AsFd;
 use std::pin::{Pin, pin};
@@ -160,6 +160,10 @@ impl Pump {
     fn hear(&mut self, line: &Bytes) -> bool {
         let text = str::from_utf8(line).map_or_else(|_| String::from_utf8_lossy(line), Cow::Borrowed);
         let text = text.trim_ascii().trim_start_matches('\u{feff}');
+        if let Some((id, result)) = CallResult::in_reply(text) {
+            self.replied(id, Ok(result.text()), |shape| result.body(shape), line);
+            return false;
+        }
         if let Some(message) = Message::parse(text) {
             return self.act(message, line);
         }
@@ -178,7 +182,8 @@ impl Pump {
     fn act(&self, message: Message<'_>, line: &Bytes) -> bool {
         match message {
             Message::Reply { id, outcome } => {
-                number(id).into_iter().for_each(|id| self.replied(id, outcome, line));
+                let body = |shape| read_result(outcome.map_err(|error| RpcError::read(error).message)?, shape);
+                self.replied(id, outcome, body, line);
                 false
             }
             Message::Request { id, method, params } => {
@@ -188,9 +193,15 @@ impl Pump {
         }
     }
 
-    fn replied(&self, id: u64, outcome: Result<&str, &str>, source: &Bytes) {
+    fn replied<'a>(
+        &self,
+        id: &str,
+        outcome: Result<&str, &str>,
+        body: impl FnOnce(Shape) -> Result<Body<'a>, String>,
+        source: &Bytes,
+    ) {
         let desk = &mut *self.shared.desk.lock();
-        let Some(line) = desk.line(self.child) else { return };
+        let Some((id, line)) = number(id).zip(desk.line(self.child)) else { return };
         let Some(sent) = line.sent.remove(&id) else {
             // One of our own requests, or else a call that has timed out.
             if let Some(at) = line.asked.iter().position(|(asked, _)| *asked == id) {
@@ -198,8 +209,7 @@ impl Pump {
             }
             return;
         };
-        let result = outcome.map_err(|error| RpcError::read(error).message);
-        let outcome = match result.and_then(|result| read_result(result, sent.shape)) {
+        let outcome = match body(sent.shape) {
             Ok(body) => Ok(Answer { body: share(body.json, source), omitted: body.omitted }),
             Err(words) if words.trim().is_empty() => {
                 Err(FailureKind::ToolError.with(format!("{}.{} failed", self.config.name, sent.call.tool)))
