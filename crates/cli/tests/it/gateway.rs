@@ -109,6 +109,9 @@ async fn results_come_back_whole() {
     });
     assert_eq!(session.call("shop__raw", json!({"result": result})).await, result);
 
+    let ordered = session.call("shop__echo", json!({"z": 1, "a": 2})).await;
+    assert_eq!(ordered["content"][0]["text"], r#"{"z":1,"a":2}"#);
+
     let large = session.call("shop__big", json!({"bytes": 3 << 20})).await;
     assert_eq!(large["content"][0]["text"].as_str().unwrap().len(), 3 << 20);
 

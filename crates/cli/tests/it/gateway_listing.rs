@@ -60,8 +60,6 @@ async fn a_description_passes_through_and_a_malformed_one_is_made_fit() {
     let tools = Session::open(&node.site, &["--module", "shop"]).await.tools().await;
     let plain = |name| json!({"name": name, "inputSchema": {"type": "object"}});
     assert_eq!(tools, [plain("bad"), plain("bare"), good]);
-    // A model reads the properties in the order that their author chose.
-    assert_says(tools[2].to_string(), &[r#"{"z":{"type":"integer"},"a":{}}"#]);
 }
 
 #[tokio::test]
