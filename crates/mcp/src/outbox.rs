@@ -11,13 +11,19 @@ const SHARE_FROM: usize = 8 * 1024;
 #[derive(Debug, Clone)]
 pub struct Arguments(Bytes);
 
+impl Default for Arguments {
+    fn default() -> Self {
+        Self(Bytes::from_static(b"{}"))
+    }
+}
+
 impl Arguments {
     /// Checks a request's body. An empty one stands for `{}`. The error says what is wrong.
     pub fn new(body: Bytes) -> Result<Self, String> {
         let text = str::from_utf8(&body).map_err(|error| format!("the arguments are not UTF-8: {error}"))?;
         let first = text.trim_ascii_start().bytes().next();
         if first.is_none() {
-            return Ok(Self(Bytes::from_static(b"{}")));
+            return Ok(Self::default());
         }
         if !json::is_valid(text) {
             let cause = serde_json::from_str::<serde::de::IgnoredAny>(text).err().map(|error| format!(": {error}"));
@@ -38,9 +44,14 @@ impl Arguments {
         self.0.len()
     }
 
+    /// Whether they are written from where they lie, which keeps the buffer that they were read into.
+    pub fn is_large(&self) -> bool {
+        self.0.len() >= SHARE_FROM
+    }
+
     /// Lets go of the read buffer that small arguments are a slice of, before a long wait.
     pub fn detach(&mut self) {
-        if self.0.len() < SHARE_FROM {
+        if !self.is_large() {
             self.0 = Bytes::copy_from_slice(&self.0);
         }
     }
@@ -61,10 +72,10 @@ impl Outbox {
         self.put(&[r#"{"jsonrpc":"2.0","id":"#, itoa::Buffer::new().format(id)]);
         self.put(&[r#","method":"tools/call","params":{"name":"#, name, r#","arguments":"#]);
         self.queued += arguments.size() as u64;
-        if arguments.size() < SHARE_FROM {
-            self.open.extend_from_slice(&arguments.0);
-        } else {
+        if arguments.is_large() {
             self.sealed.extend([self.open.split().freeze(), arguments.0.clone()]);
+        } else {
+            self.open.extend_from_slice(&arguments.0);
         }
         if !meta.is_empty() {
             self.put(&[r#","_meta":{"#, meta, "}"]);

@@ -67,6 +67,7 @@ fn prepare(plan: &Plan, cwd: usize) -> Result<(), Failure> {
     const RLIMIT_NOFILE: usize = 7;
     const RLIMIT_LOCKS: usize = 10;
     const PR_SET_PDEATHSIG: usize = 1;
+    const PR_SET_THP_DISABLE: usize = 41;
     call!(SETSID).map_err(at(report::NO_FORK))?;
     // Refused under a finite hard limit, which leaves the tree its other mark.
     let mark = [plan.mark, u64::MAX];
@@ -84,6 +85,8 @@ fn prepare(plan: &Plan, cwd: usize) -> Result<(), Failure> {
     if plan.sandbox != 0 {
         enter_sandbox(plan.network != 0).map_err(at(report::NO_SANDBOX))?;
     }
+    // The owner's allocator may have turned huge pages off for itself, which a child would inherit.
+    let _ = call!(PRCTL, PR_SET_THP_DISABLE, 0, 0, 0, 0);
     // Set late, since a change of user clears it.
     let _ = call!(PRCTL, PR_SET_PDEATHSIG, SIGKILL);
     let none = 0u64;

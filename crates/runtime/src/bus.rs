@@ -4,8 +4,9 @@ use async_nats::client::traits::Publisher;
 use async_nats::{HeaderMap, Message, Subject, message::OutboundMessage};
 use bytes::Bytes;
 use bytesize::ByteSize;
-use futures_util::{FutureExt, StreamExt};
+use futures_util::{FutureExt, SinkExt, StreamExt};
 use mesh_client::{ErrorKind, Subjects, header, is_literal, pieces};
+use parking_lot::Mutex;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::{sync::Arc, time::Duration};
 use tokio::sync::mpsc;
@@ -23,6 +24,7 @@ pub(crate) struct Bus {
     pub(crate) client: async_nats::Client,
     pub(crate) subjects: Subjects,
     pub(crate) node: String,
+    sink: Mutex<async_nats::Client>,
     backlog: mpsc::Sender<OutboundMessage>,
     unsent: Arc<AtomicUsize>,
     dropped: AtomicU64,
@@ -59,7 +61,15 @@ impl Bus {
             }
         });
         let (subjects, node) = (Subjects::new(prefix), node.to_owned());
-        Self { client, subjects, node, backlog, unsent: Arc::default(), dropped: AtomicU64::new(0) }
+        Self {
+            sink: Mutex::new(client.clone()),
+            client,
+            subjects,
+            node,
+            backlog,
+            unsent: Arc::default(),
+            dropped: AtomicU64::new(0),
+        }
     }
 
     pub(crate) fn is_connected(&self) -> bool {
@@ -80,9 +90,11 @@ impl Bus {
             payload = Bytes::from_owner(Counted(payload, self.unsent.clone()));
         }
         let message = OutboundMessage { subject, reply: None, payload, headers };
-        let at_once =
-            || tokio::task::unconstrained(self.client.publish_message(message.clone())).now_or_never().is_some();
-        if (self.backlog.capacity() < BACKLOG || !at_once()) && self.backlog.try_send(message).is_err() {
+        let mut sink = self.sink.lock();
+        // While anything is in the backlog, this must not overtake it.
+        if self.backlog.capacity() == BACKLOG && has_room(&mut sink) {
+            let _ = sink.start_send_unpin(message);
+        } else if self.backlog.try_send(message).is_err() {
             self.warn_of_drop("the bus does not take the node's messages");
         }
         true
@@ -167,6 +179,10 @@ impl Bus {
         };
         self.is_connected() && matches!(tokio::time::timeout(ROUND_TRIP, trip).await, Ok(Some(_)))
     }
+}
+
+fn has_room(sink: &mut async_nats::Client) -> bool {
+    tokio::task::unconstrained(std::future::poll_fn(|cx| sink.poll_ready_unpin(cx))).now_or_never().is_some()
 }
 
 /// Headers count toward `max_payload`, as `NATS/1.0\r\n`, `name: value\r\n` each, and `\r\n`.

@@ -2,7 +2,7 @@
 
 use crate::call::add_member;
 use crate::{Caller, desk::Waiting, life::Generation};
-use mesh_mcp::{Listing, Outbox, RpcError, Server, Shape, json};
+use mesh_mcp::{Arguments, Listing, Outbox, RpcError, Server, Shape, json};
 use rustc_hash::FxHashMap;
 use std::{sync::Arc, task::Waker};
 use tokio::sync::{Notify, oneshot};
@@ -58,6 +58,8 @@ pub(crate) struct Line {
     /// The pump's, while it waits.
     pub(crate) waker: Option<Waker>,
     last_id: u64,
+    /// The last call with large arguments, until the child has begun to get it.
+    large: Option<u64>,
     meta: String,
     events: usize,
     event_bytes: usize,
@@ -82,6 +84,7 @@ impl Line {
             timed_out_at: None,
             waker: None,
             last_id: 0,
+            large: None,
             meta: String::new(),
             events: 0,
             event_bytes: 0,
@@ -128,9 +131,20 @@ impl Line {
             (false, true) => Shape::Structured,
             (false, false) => Shape::Text,
         };
+        self.large = call.arguments.is_large().then_some(id).or(self.large);
         self.sent.insert(id, Sent { call, shape, position });
         self.end_of_calls = self.outbox.queued();
         self.wake();
+    }
+
+    /// Notes a write. A call that has begun to reach the child is never sent again, so large arguments are let go,
+    /// and the buffer that they came in can take the next request.
+    pub(crate) fn wrote(&mut self, count: usize) {
+        self.outbox.advance(count);
+        let large = self.large.and_then(|id| self.sent.get_mut(&id));
+        if let Some(sent) = large.filter(|sent| sent.position < self.outbox.written()) {
+            (sent.call.arguments, self.large) = (Arguments::default(), None);
+        }
     }
 
     /// Queues a request of our own, and gives its id.

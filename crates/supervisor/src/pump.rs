@@ -140,7 +140,7 @@ impl Pump {
             let mut slices = [IoSlice::new(&[]); 8];
             let filled = line.outbox.slices(&mut slices);
             match Pin::new(stdin).poll_write_vectored(cx, &slices[..filled]) {
-                Poll::Ready(Ok(count)) => line.outbox.advance(count),
+                Poll::Ready(Ok(count)) => line.wrote(count),
                 Poll::Pending => {
                     line.waker = Some(cx.waker().clone());
                     return Ok(());

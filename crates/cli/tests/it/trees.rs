@@ -143,6 +143,9 @@ async fn a_bundle_has_its_own_session_and_none_of_the_nodes_descriptors() {
         let beyond_stdio = entries.filter(|path| !["0", "1", "2"].iter().any(|name| path.ends_with(name)));
         Vec::from_iter(beyond_stdio.filter_map(|path| std::fs::read_link(path).ok()))
     };
+    let huge_pages =
+        |pid: &str| std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap().contains("THP_enabled:\t1");
+    assert!(huge_pages(&bundle.pid().to_string()) || !huge_pages("self"), "the node's allocator setting was inherited");
     let nodes = open(node.process());
     assert!(!nodes.is_empty() && !open(bundle).iter().any(|target| nodes.contains(target)));
 }
