@@ -103,6 +103,7 @@ fn read(body: &[u8]) -> Result<CallToolResult, Error> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Whole {
+        result_type: Option<String>,
         content: Option<Vec<Value>>,
         structured_content: Option<Value>,
         is_error: Option<bool>,
@@ -111,6 +112,11 @@ fn read(body: &[u8]) -> Result<CallToolResult, Error> {
     }
     let unreadable = |error| Error::BadReply(format!("the tool ran, but its answer is no MCP result: {error}"));
     let whole: Whole = serde_json::from_slice(body).map_err(unreadable)?;
+    if let Some(kind) = whole.result_type.filter(|kind| kind != "complete") {
+        return Ok(failure(format!(
+            "tool_error: the tool answered {kind}, but the mesh carries only complete results"
+        )));
+    }
     let part = |part: Value| ContentBlock::deserialize(&part).unwrap_or_else(|_| ContentBlock::text(part.to_string()));
     let mut result = CallToolResult::success(whole.content.into_iter().flatten().map(part).collect());
     (result.structured_content, result.is_error, result.meta) = (whole.structured_content, whole.is_error, whole.meta);

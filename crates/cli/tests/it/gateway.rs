@@ -127,6 +127,8 @@ async fn a_failure_of_the_mesh_is_an_error_result_that_names_its_cause() {
     assert_fails(&session.call("shop__raw", json!({"error": {"code": -1, "message": "no till"}})).await, &["no till"]);
     assert_fails(&session.call("shop__crash", json!({"stderr": "error: no luck"})).await, &["exited: ", "no luck"]);
     assert_fails(&session.call("shop__echo", json!({"text": "x".repeat(2 << 20)})).await, &["1048576"]);
+    let question = json!({"result": {"resultType": "input_required", "inputRequests": {}}});
+    assert_fails(&session.call("shop__raw", question).await, &["input_required"]);
 
     let unknown = session.ask("tools/call", json!({"name": "shop__ecko"})).await;
     assert_eq!(unknown["error"]["code"], -32602);
