@@ -17,6 +17,8 @@ const BACKLOG: usize = 256 * 1024;
 const MOST_UNSENT: usize = 256 * 1024 * 1024;
 const LARGE: usize = 4096;
 const ROUND_TRIP: Duration = Duration::from_secs(2);
+/// A server drops the connection over a control line of 4 KiB, which a caller must not be able to bring about.
+const LONGEST_SUBJECT: usize = 2048;
 /// What a failure's header may hold.
 const SHORT_LINE: usize = 200;
 
@@ -104,7 +106,7 @@ impl Bus {
     pub(crate) fn may_answer_at(&self, subject: &str) -> bool {
         let under_prefix =
             subject.strip_prefix(self.subjects.prefix()).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
-        !under_prefix && !subject.starts_with('$') && is_literal(subject)
+        !under_prefix && !subject.starts_with('$') && is_literal(subject) && subject.len() <= LONGEST_SUBJECT
     }
 
     /// `Ok(None)` for a request that wants no answer; `Err` for one that must be dropped.

@@ -1,0 +1,45 @@
+//! The examples in the manual do what it says.
+
+use crate::{assert_says, site};
+use mesh_testkit::{Running, module, repository};
+
+fn example(page: &str, language: &str) -> String {
+    let text = std::fs::read_to_string(repository().join(page)).unwrap();
+    text.split_once(&format!("```{language}\n")).unwrap().1.split_once("```").unwrap().0.to_owned()
+}
+
+#[tokio::test]
+async fn the_python_and_node_examples_call_a_tool_on_the_private_bus() {
+    let node = site().serve(&module("shop", &["--tool", "quote"], "")).await;
+    let site = node.site.clone().env("NATS_URL", std::fs::read_to_string(node.site.path("state/bus.url")).unwrap());
+    std::os::unix::fs::symlink(repository().join("target/tools/node/node_modules"), site.path("node_modules")).unwrap();
+    let python = repository().join("target/tools/python/bin/python");
+    for (language, file, program) in [("python", "call.py", python), ("js", "call.mjs", "node".into())] {
+        let script = site.write(file, example("docs/calling.md", language));
+        assert_says(Running::spawn(site.program(program).arg(script)).finish().await.ok(), &["quote", "A1"]);
+    }
+}
+
+#[test]
+fn every_link_between_pages_leads_somewhere() {
+    let docs = std::fs::read_dir(repository().join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    for page in docs.chain(["README.md", "bundles/README.md"].map(|page| repository().join(page))) {
+        let text = std::fs::read_to_string(&page).unwrap();
+        for link in
+            text.split("](").skip(1).filter_map(|rest| rest.split(')').next()).filter(|link| !link.contains("://"))
+        {
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            let slug = |line: &str| {
+                line.trim_start_matches('#').trim().to_lowercase().replace(' ', "-").replace(['`', '\'', ',', ':'], "")
+            };
+            let has_anchor = || {
+                std::fs::read_to_string(&target)
+                    .unwrap()
+                    .lines()
+                    .any(|line| line.starts_with('#') && slug(line) == anchor)
+            };
+            assert!(target.exists() && (anchor.is_empty() || has_anchor()), "{} links to {link}", page.display());
+        }
+    }
+}
