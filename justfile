@@ -56,3 +56,15 @@ demo: bundles
     @scripts/tools bus
     cargo build --locked --bin mesh-tools
     scripts/demo
+
+# Run three servers and three nodes under seeded faults, and check the history
+chaos faults="500" seed="1":
+    @scripts/tools bus
+    cargo build --locked --bin mesh-tools --bin mesh-chaos
+    target/debug/mesh-chaos target/debug/mesh-tools target/chaos {{ faults }} {{ seed }}
+
+# Fuzz each parser for this long; needs a nightly toolchain and `cargo install cargo-fuzz`
+fuzz seconds="40":
+    for target in $(cargo fuzz list); do mkdir -p "fuzz/corpus/$target" && \
+        cargo +nightly fuzz run --sanitizer none "$target" "fuzz/corpus/$target" "fuzz/seeds/$target" \
+        -- -max_total_time={{ seconds }} || exit; done

@@ -5,11 +5,13 @@ use async_nats::{Message, StatusCode};
 use futures_util::StreamExt;
 use serde::{Deserialize, Serialize};
 use std::sync::{Arc, atomic::Ordering::Relaxed};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 use tokio::sync::mpsc;
 
 const ANSWER_TIMEOUT: Duration = Duration::from_millis(700);
-const RECHECK: Duration = Duration::from_secs(1);
+const LOOK: Duration = Duration::from_secs(1);
+/// A rival that was frozen, or behind a split between servers, turns up without any reconnect of ours.
+const ASK_AGAIN: Duration = Duration::from_secs(5);
 
 /// Ordered so that the node that started first keeps the name.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -58,14 +60,14 @@ impl Claim {
 
     /// Resolves if an older node of this name turns up: the two started together, or could not see each other.
     pub(crate) async fn lost(&mut self) -> String {
-        let (statistics, mut checked_at) = (self.bus.client.statistics(), 0);
+        let (statistics, mut checked_at, mut asked) = (self.bus.client.statistics(), 0, Instant::now());
         loop {
             let connects = statistics.connects.load(Relaxed);
-            let rival = if connects != checked_at && self.bus.is_connected() {
-                checked_at = connects;
+            let rival = if (connects != checked_at || asked.elapsed() >= ASK_AGAIN) && self.bus.is_connected() {
+                (checked_at, asked) = (connects, Instant::now());
                 ask(&self.bus, Some(&self.ours)).await
             } else {
-                tokio::time::timeout(RECHECK, self.rivals.recv()).await.ok().flatten()
+                tokio::time::timeout(LOOK, self.rivals.recv()).await.ok().flatten()
             };
             if let Some(older) = rival.filter(|rival| *rival < self.ours) {
                 return taken(&self.bus, &older);

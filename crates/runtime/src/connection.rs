@@ -4,7 +4,8 @@ use crate::private_bus;
 use async_nats::{ConnectErrorKind, ConnectOptions, Event};
 use mesh_client::{Address, Client};
 use mesh_config::{Auth, BusConfig, Config};
-use std::time::Duration;
+use parking_lot::Mutex;
+use std::{sync::Arc, time::Duration};
 use tokio::sync::mpsc;
 
 const PING_INTERVAL: Duration = Duration::from_secs(5);
@@ -24,7 +25,14 @@ pub(crate) enum Upset {
 /// A connection that reconnects for ever.
 pub(crate) struct Link {
     pub(crate) client: async_nats::Client,
+    pub(crate) news: News,
+}
+
+/// What a connection reports of itself.
+pub(crate) struct News {
     pub(crate) upsets: mpsc::Receiver<Upset>,
+    /// While it is down, this says why.
+    pub(crate) latest: Arc<Mutex<String>>,
 }
 
 /// Connects to the mesh as a caller: to the configured bus, or else to the private bus of the node on this machine.
@@ -48,12 +56,15 @@ pub async fn connect(config: &Config) -> Result<Client, mesh_client::Error> {
 pub(crate) async fn for_node(address: &Address, bus: &BusConfig, node: &str) -> Result<Link, String> {
     let mut said = String::new();
     for attempt in 1.. {
-        let (options, upsets) = lasting(options(bus, &bus.auth).await?, format!("mesh-tools node {node}"));
+        let (options, news) = lasting(options(bus, &bus.auth).await?, format!("mesh-tools node {node}"));
         let error = match address.connect(options).await {
-            Ok(client) => return Ok(Link { client, upsets }),
+            Ok(client) => return Ok(Link { client, news }),
             Err(error) => error,
         };
-        if !matches!(error.kind(), ConnectErrorKind::Io | ConnectErrorKind::Dns | ConnectErrorKind::TimedOut) {
+        // TLS reports a certificate that it does not trust as bad data, which no wait will mend.
+        let cause = std::error::Error::source(&error).and_then(|cause| cause.downcast_ref::<std::io::Error>());
+        let passing = matches!(error.kind(), ConnectErrorKind::Io | ConnectErrorKind::Dns | ConnectErrorKind::TimedOut);
+        if !passing || cause.is_some_and(|cause| cause.kind() == std::io::ErrorKind::InvalidData) {
             return Err(format!("the bus at {address} cannot be joined: {error}"));
         }
         if said != error.to_string() {
@@ -67,23 +78,24 @@ pub(crate) async fn for_node(address: &Address, bus: &BusConfig, node: &str) -> 
 
 /// A module's own connection, which is made in the background.
 pub(crate) async fn for_module(address: &Address, bus: &BusConfig, auth: &Auth, module: &str) -> Result<Link, String> {
-    let (options, upsets) = lasting(options(bus, auth).await?, format!("mesh-tools module {module}"));
+    let (options, news) = lasting(options(bus, auth).await?, format!("mesh-tools module {module}"));
     let client = address.without_credentials().connect(options.retry_on_initial_connect()).await;
-    Ok(Link { client: client.map_err(|error| error.to_string())?, upsets })
+    Ok(Link { client: client.map_err(|error| error.to_string())?, news })
 }
 
 fn retry_delay(attempt: usize) -> Duration {
     Duration::from_millis(25) * attempt.saturating_sub(1).min(40) as u32
 }
 
-fn lasting(options: ConnectOptions, name: String) -> (ConnectOptions, mpsc::Receiver<Upset>) {
+fn lasting(options: ConnectOptions, name: String) -> (ConnectOptions, News) {
     let (upset, upsets) = mpsc::channel(UPSET_CAPACITY);
     let options = options.name(&name).ping_interval(PING_INTERVAL).max_reconnects(None);
     let options = options.reconnect_delay_callback(retry_delay).client_capacity(OUTBOUND_CAPACITY);
-    let last_error = parking_lot::Mutex::new(String::new());
+    let news = News { upsets, latest: Arc::default() };
+    let latest = news.latest.clone();
     let options = options.subscription_capacity(SUBSCRIPTION_CAPACITY).event_callback(move |event| {
         // Each try to reconnect fails in the same words; they are logged once.
-        let repeated = std::mem::replace(&mut *last_error.lock(), event.to_string()) == event.to_string();
+        let repeated = std::mem::replace(&mut *latest.lock(), event.to_string()) == event.to_string();
         match event {
             Event::Connected => tracing::info!(target: "mesh", "{name} is connected to the bus"),
             Event::Disconnected => {
@@ -102,7 +114,7 @@ fn lasting(options: ConnectOptions, name: String) -> (ConnectOptions, mpsc::Rece
         }
         std::future::ready(())
     });
-    (options, upsets)
+    (options, news)
 }
 
 async fn options(bus: &BusConfig, auth: &Auth) -> Result<ConnectOptions, String> {
@@ -112,6 +124,7 @@ async fn options(bus: &BusConfig, auth: &Auth) -> Result<ConnectOptions, String>
         options = options.credentials_file(file).await.map_err(unusable)?;
     }
     if let Some(seed) = &auth.nkey {
+        nkeys::KeyPair::from_seed(seed).map_err(|_| "`nkey` is no seed: that has 58 letters and digits, SU first")?;
         options = options.nkey(seed.clone());
     }
     if let Some(token) = &auth.token {

@@ -111,17 +111,19 @@ impl Wire {
         let limit = self.settings.timeout;
         // What is sent while the connection is down would go out later, after its bundle was told that it failed.
         loop {
+            let connected = self.link.client.connection_state() == State::Connected;
             for late in events.extract_if(.., |event| event.taken.elapsed() >= limit) {
-                late.receipt
-                    .settle(Err(&format!("the event was not sent: the bus was unreachable or slow for {limit:?}")));
+                let state =
+                    if connected { "slow".into() } else { format!("unreachable ({})", self.link.news.latest.lock()) };
+                late.receipt.settle(Err(&format!("the event was not sent in {limit:?}: the bus was {state}")));
             }
-            if events.is_empty() || self.link.client.connection_state() == State::Connected {
+            if events.is_empty() || connected {
                 break;
             }
             sleep(Duration::from_millis(20)).await;
         }
         let Some(deadline) = events.last().map(|event| event.taken + limit) else { return };
-        while self.link.upsets.try_recv().is_ok() {}
+        while self.link.news.upsets.try_recv().is_ok() {}
 
         let first = self.sent;
         let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
@@ -130,7 +132,10 @@ impl Wire {
         let unsure = match timeout_at(deadline, self.exchange(first, messages, &mut batch)).await {
             Ok(Ok(())) => None,
             Ok(Err(cause)) => Some(cause),
-            Err(_) => Some(format!("the bus did not confirm the event in {limit:?}; it may have been published")),
+            Err(_) => {
+                let trouble = self.settings.streams.as_ref().map(|streams| streams.doubt()).unwrap_or_default();
+                Some(format!("the bus did not confirm the event in {limit:?}, and it may have been published{trouble}"))
+            }
         };
         for Unconfirmed { outcome, receipt, .. } in batch {
             receipt.settle(
@@ -198,11 +203,11 @@ impl Wire {
             let upset = if returned {
                 // Refusals came before the marker, but reach us by way of another task.
                 tokio::task::yield_now().await;
-                let Ok(upset) = self.link.upsets.try_recv() else { break };
+                let Ok(upset) = self.link.news.upsets.try_recv() else { break };
                 upset
             } else {
                 tokio::select! {
-                    Some(upset) = self.link.upsets.recv() => upset,
+                    Some(upset) = self.link.news.upsets.recv() => upset,
                     Some(message) = self.returns.next() => {
                         returned = message.subject.as_str() == marker;
                         self.note_acknowledgement(first, &message, batch);
@@ -237,7 +242,7 @@ impl Wire {
         let number = message.subject.rsplit('.').next().and_then(|number| number.parse::<u64>().ok());
         let Some(event) = number.and_then(|number| batch.get_mut(number.checked_sub(first)? as usize)) else { return };
         if message.status == Some(StatusCode::NO_RESPONDERS) {
-            event.outcome = Some(Err(format!("the stream {} is not available{}", streams.name, streams.trouble())));
+            event.outcome = Some(Err(format!("the stream {} is not available{}", streams.name, streams.doubt())));
         }
         // Any listener could answer here as well; only JetStream's words count.
         match serde_json::from_slice(&message.payload) {

@@ -1,7 +1,6 @@
 //! Events that call tools: `[[modules.X.on]]`.
 
-use crate::served::{Served, works};
-use crate::streams::Streams;
+use crate::{served::Served, share::Share, streams::Streams};
 use async_nats::jetstream::consumer::{AckPolicy, DeliverPolicy, PullConsumer, pull};
 use async_nats::jetstream::{self, AckKind};
 use futures_util::StreamExt;
@@ -103,8 +102,8 @@ async fn open(served: &Served, streams: &Streams, on: &Reaction) -> Result<PullC
     streams.events().await?.get_or_create_consumer(&name, config).await.map_err(|error| error.to_string())
 }
 
-/// Pulls only as many events as can be worked on at once, and only while the module works, so that a broken copy
-/// uses up no deliveries. Returns what went wrong.
+/// Pulls only as many events as can be worked on at once, and only while the tool can be called here, so that neither a
+/// broken copy nor a standby uses up deliveries. Returns what went wrong.
 async fn consume(
     served: &Arc<Served>,
     streams: &Arc<Streams>,
@@ -112,9 +111,10 @@ async fn consume(
     consumer: &PullConsumer,
     free: &Arc<Semaphore>,
 ) -> String {
+    let share = Share::Reaction(Reaction::clone(on));
     loop {
-        let _ = served.module.statuses().wait_for(|status| works(status.state)).await.map(drop);
         let _ = free.acquire().await;
+        share.await_working(served).await;
         let mut events =
             match consumer.batch().max_messages(free.available_permits().max(1)).expires(PULL_WAIT).messages().await {
                 Ok(events) => events,

@@ -15,7 +15,10 @@ use std::{sync::Arc, time::Duration};
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
-const PROBE_TIMEOUT: Duration = Duration::from_millis(300);
+/// Nobody may be taking the calls yet, so the first probe is brief.
+const FIRST_PROBE: Duration = Duration::from_millis(300);
+/// A working copy that is merely slow must not be taken for gone.
+const LATER_PROBE: Duration = Duration::from_secs(1);
 const PROBE_PAUSE: Duration = Duration::from_millis(500);
 
 /// A queue group that a module belongs in.
@@ -65,14 +68,14 @@ impl Share {
         let bus = &served.counter.bus;
         let (mut decided, mut news) = (Some(decided), None);
         loop {
-            let role = self.role(served);
+            let (role, patience) = (self.role(served), if decided.is_some() { FIRST_PROBE } else { LATER_PROBE });
             let wanted = match role {
                 Role::Works => true,
                 Role::StandsBy => false,
                 Role::Broken => tokio::select! {
                     biased;
                     () = self.role_ends(served, role) => continue,
-                    elsewhere = self.works_elsewhere(served) => !elsewhere,
+                    elsewhere = self.works_elsewhere(served, patience) => !elsewhere,
                 },
             };
             if !wanted {
@@ -110,15 +113,35 @@ impl Share {
     fn role(&self, served: &Served) -> Role {
         let status = served.statuses.borrow();
         let working = if works(status.state) { Role::Works } else { Role::Broken };
+        let Some(seat) = self.seat().filter(|seat| status.config.exclusive_seats.iter().any(|other| other == seat))
+        else {
+            return working;
+        };
+        match served.host.tenures.borrow().get(seat) {
+            Some(Tenure::Holds { .. }) => Role::Works,
+            Some(Tenure::StandsBy(_)) | None if working == Role::Works => Role::StandsBy,
+            // No caller is there to be told why, so only the holder takes events for the seat's verbs.
+            _ if matches!(self, Self::Reaction(_)) => Role::StandsBy,
+            Some(Tenure::StandsBy(_) | Tenure::Barred(_)) | None => Role::Broken,
+        }
+    }
+
+    /// The seat whose verbs this group's messages call.
+    fn seat(&self) -> Option<&str> {
         match self {
-            Self::Seat(seat) if status.config.exclusive_seats.contains(seat) => {
-                match served.host.tenures.borrow().get(seat) {
-                    Some(Tenure::Holds { .. }) => Role::Works,
-                    Some(Tenure::StandsBy(_)) | None if working == Role::Works => Role::StandsBy,
-                    Some(Tenure::StandsBy(_) | Tenure::Barred(_)) | None => Role::Broken,
-                }
-            }
-            Self::Tools | Self::Seat(_) | Self::Reaction(_) => working,
+            Self::Tools => None,
+            Self::Seat(seat) => Some(seat),
+            Self::Reaction(on) => Some(on.tool.split_once('.')?.0),
+        }
+    }
+
+    fn works(&self, served: &Served) -> bool {
+        self.role(served) == Role::Works
+    }
+
+    pub(crate) async fn await_working(&self, served: &Served) {
+        while !self.works(served) {
+            self.role_ends(served, self.role(served)).await;
         }
     }
 
@@ -156,7 +179,7 @@ impl Share {
         }
     }
 
-    async fn works_elsewhere(&self, served: &Served) -> bool {
+    async fn works_elsewhere(&self, served: &Served, patience: Duration) -> bool {
         let client = &served.counter.bus.client;
         let probe = async {
             let (inbox, mut headers) = (client.new_inbox(), HeaderMap::new());
@@ -168,7 +191,7 @@ impl Share {
                 .ok()?;
             answers.next().await.filter(|answer| answer.status != Some(StatusCode::NO_RESPONDERS))
         };
-        served.counter.bus.is_connected() && matches!(timeout(PROBE_TIMEOUT, probe).await, Ok(Some(_)))
+        served.counter.bus.is_connected() && matches!(timeout(patience, probe).await, Ok(Some(_)))
     }
 
     async fn join(&self, served: &Arc<Served>) -> Membership {
@@ -200,7 +223,7 @@ impl Share {
             let Ok(Some(to)) = bus.reply_to(&mut message) else { return };
             if header::get(message.headers.as_ref(), header::PROBE).is_none() {
                 bus.answer_json(to, &served.counter.module, &catalogue::entry(&served, true));
-            } else if share.role(&served) == Role::Works && !served.is_stopping() {
+            } else if share.works(&served) && !served.is_stopping() {
                 bus.send(to.subject, None, Bytes::new());
             }
         };

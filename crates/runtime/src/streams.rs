@@ -4,7 +4,7 @@ use async_nats::jetstream::{self, stream};
 use mesh_client::Subjects;
 use mesh_config::EventsConfig;
 use parking_lot::Mutex;
-use std::sync::{Arc, atomic::Ordering::Relaxed};
+use std::sync::{Arc, atomic::AtomicBool, atomic::Ordering::Relaxed};
 use std::time::Duration;
 
 pub(crate) struct Streams {
@@ -13,6 +13,7 @@ pub(crate) struct Streams {
     events: stream::Config,
     dead: stream::Config,
     trouble: Mutex<Option<String>>,
+    doubted: AtomicBool,
 }
 
 /// Where the dead letters of a stream's events are kept.
@@ -43,6 +44,7 @@ impl Streams {
             name,
             context: jetstream::new(client.clone()),
             trouble: Mutex::default(),
+            doubted: AtomicBool::new(false),
         });
         let statistics = client.statistics();
         let mut ensured_at = streams.events().await.ok().map(|_| statistics.connects.load(Relaxed));
@@ -51,7 +53,7 @@ impl Streams {
             loop {
                 tokio::time::sleep(Duration::from_secs(1)).await;
                 let connects = statistics.connects.load(Relaxed);
-                if ensured_at != Some(connects) {
+                if kept.doubted.swap(false, Relaxed) || ensured_at != Some(connects) {
                     ensured_at = kept.events().await.ok().map(|_| connects);
                 }
             }
@@ -76,8 +78,10 @@ impl Streams {
         self.ensure(&self.dead).await
     }
 
-    /// Why the stream could not be had when last tried, to append to a message.
-    pub(crate) fn trouble(&self) -> String {
+    /// For an event that the stream did not answer: has the stream looked for again, since it may have been deleted,
+    /// and says why it could not be had when last tried, to append to a message.
+    pub(crate) fn doubt(&self) -> String {
+        self.doubted.store(true, Relaxed);
         self.trouble.lock().as_ref().map(|cause| format!(": {cause}")).unwrap_or_default()
     }
 

@@ -123,7 +123,13 @@ impl Secrets {
     /// A value of several lines, such as a key file, is masked line by line, since that is how it would be logged.
     pub(crate) fn new(values: &[String]) -> Self {
         let lines = values.iter().flat_map(|value| value.lines()).map(str::trim);
-        let mut secrets: Vec<_> = lines.filter(|line| line.len() >= SHORTEST_SECRET).map(str::to_owned).collect();
+        let spellings = |line: &str| {
+            // As a structured log writes it.
+            let quoted = mesh_mcp::json::quote(line);
+            [quoted[1..quoted.len() - 1].to_owned(), line.to_owned()]
+        };
+        let mut secrets: Vec<_> = lines.filter(|line| line.len() >= SHORTEST_SECRET).flat_map(spellings).collect();
+        secrets.dedup();
         secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
         Self(secrets)
     }

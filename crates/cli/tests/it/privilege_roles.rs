@@ -1,0 +1,135 @@
+//! What `config permissions` prints, on a real server.
+
+use crate::durable::{STREAM, lines, publish};
+use crate::leases::await_holder;
+use crate::{assert_says, site};
+use mesh_testkit::{Bus, BusOptions, Caller, Node, Signal, Site, eventually, json, module, repository};
+
+const ROLES: [&str; 4] = ["node", "caller", "operator", "module_bank"];
+
+fn every_feature(events: &str) -> String {
+    let verbs = ["--tool", "mailer.send", "--tool", "scheduler.tick"];
+    let shop = module("shop", &verbs, "seats = ['mailer']\nexclusive_seats = ['scheduler']\npublish = ['order.>']");
+    let bank = module("bank", &[], "bus = { user = 'module_bank', password = 'p' }");
+    let audit = module("audit", &[], "on = [{ event = 'shop.order.*', tool = 'who' }]");
+    [events, &shop, &bank, &audit].concat()
+}
+
+fn url(bus: &Bus, role: &str) -> String {
+    bus.url().replace("//", &format!("//{role}:p@"))
+}
+
+/// A server with the printed roles and `root`, and a node that the test reaches as a caller.
+async fn guarded(toml: &str) -> (Bus, Node) {
+    let site = site();
+    let roles = site.cli(&["config", "permissions", "--config", &site.configure(toml)]).await.ok();
+    let users = ROLES.map(|role| format!("{{user: {role}, password: p, permissions: $MESH_{}}}", role.to_uppercase()));
+    let config = format!("{roles}\nauthorization {{ users: [{}, {{user: root, password: p}}] }}", users.join(", "));
+    let bus = BusOptions { config, jetstream: true, old: false }.start().await;
+    let node = site.on_url(&url(&bus, "caller")).env("MESH_TOOLS_BUS__URL", url(&bus, "node")).serve(toml).await;
+    node.serve.await_log("node alpha is ready").await;
+    (bus, node)
+}
+
+fn acting_as(bus: &Bus, role: &str) -> Site {
+    site().on_url(&url(bus, role))
+}
+
+#[tokio::test]
+async fn the_printed_permissions_suffice_for_every_feature() {
+    for events in ["", STREAM] {
+        let (bus, node) = guarded(&every_feature(events)).await;
+        let (caller, operator) = (acting_as(&bus, "caller"), acting_as(&bus, "operator"));
+        await_holder(&node, "alpha").await;
+        let listener = caller.spawn(&["events", "-n", "1"]);
+        listener.await_log("listening").await;
+        publish(&node, "shop", json!({"event": "order.placed", "data": {"n": 1}})).await;
+        publish(&node, "shop", json!({"event": "order.broken", "data": [1]})).await;
+        publish(&node, "bank", json!({"event": "paid"})).await;
+        assert_says(listener.finish().await.ok(), &["shop.order.placed"]);
+        node.journal("audit").await_calls("who", 1).await;
+        let callers =
+            "ls,ls shop,seats,call shop.progress steps=2,call --seat mailer.send a=1,call --node alpha shop.who";
+        for command in callers.split(',') {
+            caller.cli(&command.split(' ').collect::<Vec<_>>()).await.ok();
+        }
+        let held = caller.spawn(&["call", "shop.hold", "{}"]);
+        node.journal("shop").await_calls("hold", 1).await;
+        held.end(Signal::INT).await;
+        node.journal("shop").await_received("notifications/cancelled", 1).await;
+        for command in ["status", "calls", "logs shop", "health", "restart shop", "reload"] {
+            operator.cli(&[command.split(' ').collect(), vec!["--node", "alpha"]].concat()).await.ok();
+        }
+        Caller::connect(&url(&bus, "operator")).await.request("$SRV.PING", &[], b"").await.ok();
+        if events == STREAM {
+            assert_eq!(lines(&operator.cli(&["events", "--since", "1h", "--json", "-n", "3"]).await).len(), 3);
+            let dead = async || lines(&operator.cli(&["events", "--dead", "--json"]).await).len() == 1;
+            eventually("there is a dead letter", dead).await;
+        }
+        node.stop().await;
+        let log = bus.server().log();
+        assert!(!log.contains("Violation"), "{log}");
+    }
+}
+
+#[tokio::test]
+async fn the_printed_permissions_refuse_what_a_role_does_not_need() {
+    let (bus, _node) = guarded(&every_feature(STREAM)).await;
+    let everyone = "$JS.API.STREAM.DELETE.MESH_EVENTS $KV.MESH_SEATS.other mesh.event.shop.refund orders.create";
+    let outsiders = "mesh.event.shop.order.placed $KV.MESH_SEATS.scheduler mesh.node.alpha.claim _INBOX.forged";
+    for (role, publish, subscribe) in [
+        (
+            "node",
+            "mesh.tool.shop.who mesh.event.bank.paid mesh.node.beta.ctl.reload",
+            "mesh.tool.other.> mesh.node.beta.tool.>",
+        ),
+        ("caller", &format!("{outsiders} mesh.node.alpha.ctl.reload"), "mesh.tool.shop.> mesh.seat.scheduler.>"),
+        ("operator", outsiders, "mesh.tool.shop.>"),
+        ("module_bank", &format!("{outsiders} mesh.tool.shop.who"), "mesh.event.>"),
+    ] {
+        let client = Caller::connect(&url(&bus, role)).await;
+        let denied = async |what: &str, subject: &str| {
+            let says =
+                |line: &str| line.contains(what) && line.contains(role) && line.contains(&format!("{subject:?}"));
+            eventually(&format!("{role} is denied {subject}"), async || bus.server().log().lines().any(says)).await;
+        };
+        for subject in everyone.split(' ').chain(publish.split(' ')) {
+            client.nats().publish(subject.to_owned(), "".into()).await.unwrap();
+            denied("Publish Violation", subject).await;
+        }
+        for subject in subscribe.split(' ') {
+            let _subscription = client.nats().subscribe(subject.to_owned()).await.unwrap();
+            denied("Subscription Violation", subject).await;
+        }
+    }
+}
+
+#[tokio::test]
+async fn no_subject_that_a_caller_names_borrows_the_nodes_rights() {
+    let (bus, node) = guarded(&every_feature(STREAM)).await;
+    let root = Caller::connect(&url(&bus, "root")).await;
+    for subject in ["mesh.event.shop.order.forged", "$KV.MESH_SEATS.scheduler", "orders.create"] {
+        let mut heard = root.listen(subject).await;
+        for asked in ["mesh.tool.shop.echo", "mesh.tools", "mesh.tools.shop", "mesh.node.alpha.tool.absent.echo"] {
+            node.nats().publish_with_reply(asked, subject, r#"{"forged":1}"#.into()).await.unwrap();
+        }
+        let progress = [("Mesh-Progress-To", subject)];
+        node.call_with("shop.progress", &progress, json!({})).await.failure("bad_request");
+        node.call("shop.echo", json!({})).await.ok();
+        root.round_trip().await;
+        assert!(heard.arrived().iter().all(|message| message.text().contains("lease_ms")));
+    }
+}
+
+#[tokio::test]
+async fn the_example_in_deploy_is_what_the_command_prints_and_a_server_takes_it() {
+    let example = std::fs::read_to_string(repository().join("deploy/nats-permissions.conf")).unwrap();
+    let toml: String = example.split_inclusive('\n').filter_map(|line| line.strip_prefix("#     ")).collect();
+    let site = site();
+    let printed = site.cli(&["config", "permissions", "--config", &site.write("mesh.toml", toml)]).await.ok();
+    assert!(printed.contains("scheduler") && example.contains(&printed), "it should hold:\n{printed}");
+    let mut server = site.program(mesh_testkit::tool("nats-server"));
+    server.args(["-t", "--config", &site.write("nats.conf", example)]);
+    server.envs(["NODE", "CALLER", "OPERATOR"].map(|role| (format!("{role}_PASSWORD"), "password")));
+    mesh_testkit::Running::spawn(&mut server).finish().await.ok();
+}
