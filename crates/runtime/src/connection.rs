@@ -42,7 +42,7 @@ pub async fn connect(config: &Config) -> Result<Client, mesh_client::Error> {
         false => config.bus.urls.clone(),
     };
     let address = Address::parse(urls.iter().map(String::as_str))?;
-    let options = options(&config.bus, &config.bus.auth).await.map_err(mesh_client::Error::Invalid)?;
+    let options = options(&config.bus, &config.bus.auth).map_err(mesh_client::Error::Invalid)?;
     let options = options.subscription_capacity(SUBSCRIPTION_CAPACITY).event_callback(|event| async move {
         if let Event::ServerError(error) = event {
             tracing::warn!(target: "mesh", "the bus refused: {error}");
@@ -52,11 +52,17 @@ pub async fn connect(config: &Config) -> Result<Client, mesh_client::Error> {
     Ok(Client::new(address.connect(options).await.map_err(unreachable)?).with_prefix(&config.bus.prefix))
 }
 
+/// Fails if the bus's URLs, or the files and keys of the node's credentials, cannot be used.
+pub fn check_bus(bus: &BusConfig) -> Result<(), mesh_client::Error> {
+    Address::parse(bus.urls.iter().map(String::as_str))?;
+    options(bus, &bus.auth).map(drop).map_err(mesh_client::Error::Invalid)
+}
+
 /// The node's connection. It waits for a bus that is not up; one that turns the node away is an error.
 pub(crate) async fn for_node(address: &Address, bus: &BusConfig, node: &str) -> Result<Link, String> {
     let mut said = String::new();
     for attempt in 1.. {
-        let (options, news) = lasting(options(bus, &bus.auth).await?, format!("mesh-tools node {node}"));
+        let (options, news) = lasting(options(bus, &bus.auth)?, format!("mesh-tools node {node}"));
         let error = match address.connect(options).await {
             Ok(client) => return Ok(Link { client, news }),
             Err(error) => error,
@@ -78,7 +84,7 @@ pub(crate) async fn for_node(address: &Address, bus: &BusConfig, node: &str) -> 
 
 /// A module's own connection, which is made in the background.
 pub(crate) async fn for_module(address: &Address, bus: &BusConfig, auth: &Auth, module: &str) -> Result<Link, String> {
-    let (options, news) = lasting(options(bus, auth).await?, format!("mesh-tools module {module}"));
+    let (options, news) = lasting(options(bus, auth)?, format!("mesh-tools module {module}"));
     let client = address.without_credentials().connect(options.retry_on_initial_connect()).await;
     Ok(Link { client: client.map_err(|error| error.to_string())?, news })
 }
@@ -117,11 +123,11 @@ fn lasting(options: ConnectOptions, name: String) -> (ConnectOptions, News) {
     (options, news)
 }
 
-async fn options(bus: &BusConfig, auth: &Auth) -> Result<ConnectOptions, String> {
+fn options(bus: &BusConfig, auth: &Auth) -> Result<ConnectOptions, String> {
     let mut options = ConnectOptions::new();
     if let Some(file) = &auth.creds {
         let unusable = |error| format!("the creds file {} cannot be used: {error}", file.display());
-        options = options.credentials_file(file).await.map_err(unusable)?;
+        options = std::fs::read_to_string(file).and_then(|creds| options.credentials(&creds)).map_err(unusable)?;
     }
     if let Some(seed) = &auth.nkey {
         nkeys::KeyPair::from_seed(seed).map_err(|_| "`nkey` is no seed: that has 58 letters and digits, SU first")?;

@@ -14,6 +14,7 @@ use tokio::sync::{oneshot, watch};
 use tokio::time::{Instant, sleep, timeout};
 
 const FORMAT: u32 = 1;
+const LONGEST_FAREWELL: Duration = Duration::from_millis(250);
 
 /// How a module stands with one exclusive seat.
 #[derive(Debug, Clone, PartialEq)]
@@ -100,7 +101,7 @@ impl<'a> Lease<'a> {
             _ = end => {}
         }
         // Calls that were taken still need the lease, but a slow one must not hold the seat back.
-        let _ = timeout(length / 5, served.module.quiet()).await;
+        let _ = timeout((length / 5).min(LONGEST_FAREWELL), served.module.quiet()).await;
         served.host.tenures.send_modify(|tenures| _ = tenures.remove(seat));
         if let Some(store) = &store {
             let _ = lease.hand_back(store).await;

@@ -25,7 +25,7 @@ mod share;
 mod streams;
 
 pub use catalogue::describe;
-pub use connection::connect;
+pub use connection::{check_bus, connect};
 pub use permissions::permissions;
 pub use reload::hidden_files;
 pub use serve::serve;

@@ -15,7 +15,7 @@ use tokio::sync::{oneshot, watch};
 use tokio::task::JoinHandle;
 
 /// How long a copy that stood aside is given to step in, before a stopping one leaves.
-const HANDOVER: Duration = Duration::from_millis(50);
+pub(crate) const HANDOVER: Duration = Duration::from_millis(50);
 
 /// Whether a call that came now would be served.
 pub(crate) fn works(state: State) -> bool {

@@ -4,13 +4,14 @@
 //! probes, so that calls go where they can be served, and somebody still says why when they cannot.
 
 use crate::lease::Tenure;
-use crate::served::{Served, works};
+use crate::served::{HANDOVER, Served, works};
 use crate::{calls, catalogue, membership::Membership, reaction};
 use async_nats::{HeaderMap, Message, StatusCode};
 use bytes::Bytes;
 use futures_util::StreamExt;
 use mesh_client::{QUEUE_GROUP, header};
 use mesh_config::Reaction;
+use mesh_supervisor::State;
 use std::{sync::Arc, time::Duration};
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
@@ -66,9 +67,9 @@ impl Share {
         decided: oneshot::Sender<()>,
     ) {
         let bus = &served.counter.bus;
-        let (mut decided, mut news) = (Some(decided), None);
+        let (mut decided, mut news, mut patience) = (Some(decided), None, FIRST_PROBE);
         loop {
-            let (role, patience) = (self.role(served), if decided.is_some() { FIRST_PROBE } else { LATER_PROBE });
+            let role = self.role(served);
             let wanted = match role {
                 Role::Works => true,
                 Role::StandsBy => false,
@@ -78,6 +79,7 @@ impl Share {
                     elsewhere = self.works_elsewhere(served, patience) => !elsewhere,
                 },
             };
+            patience = LATER_PROBE;
             if !wanted {
                 // Dropping it leaves in the background, and so cannot delay joining again.
                 *member = None;
@@ -103,9 +105,10 @@ impl Share {
                 () = sleep(PROBE_PAUSE) => None,
                 heard = self.news_from_elsewhere(served, news.as_mut()) => Some(heard),
             };
-            // The copy that we stood aside for may be the one that is leaving, and a probe takes longer than it waits.
-            if heard.is_some_and(|event| event == "stop") && member.is_none() {
-                *member = Some(self.join(served).await);
+            // The last working copy may be leaving. A starting one can keep its calls if it steps in before that is
+            // gone; a failed one would only fail them, and so can take its time to be sure.
+            if heard.is_some_and(|event| event == "stop") && served.statuses.borrow().state == State::Starting {
+                patience = HANDOVER / 2;
             }
         }
     }

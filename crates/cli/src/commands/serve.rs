@@ -22,7 +22,7 @@ pub(super) async fn run(args: Args) -> Outcome {
     if source.file.is_none() && config.modules.is_empty() {
         return Err(usage("nothing to serve: give --config FILE, or --name NAME -- COMMAND"));
     }
-    mesh_client::Address::parse(config.bus.urls.iter().map(String::as_str))?;
+    mesh_runtime::check_bus(&config.bus)?;
     mesh_runtime::serve(source, config, None).await?;
     verdict(true)
 }

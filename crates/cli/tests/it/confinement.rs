@@ -1,7 +1,7 @@
 //! `user`, `limits` and `sandbox`, through a node.
 
-use crate::{assert_says, shop, site};
-use mesh_testkit::{Bus, Node, Port, Site, json, module, puppet};
+use crate::{BINARY, assert_says, shop, site};
+use mesh_testkit::{Bus, Node, Port, Running, Site, json, module, puppet, repository};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
 fn status(process: mesh_testkit::Process, file: &str) -> String {
@@ -69,8 +69,29 @@ async fn prober(site: &Site, port: u16, keys: &str) -> (Node, String) {
     (node, can)
 }
 
+/// False on a kernel that cannot enforce a sandbox, where all that is promised is a failed start.
+async fn can_sandbox() -> bool {
+    let (_bus, node) = shop(&[], "sandbox = {}").await;
+    !node.entry("shop").await["error"].to_string().contains("cannot be enforced")
+}
+
+#[tokio::test]
+async fn a_sandbox_that_the_kernel_cannot_enforce_is_a_failed_start() {
+    let (bus, site) = (Bus::start().await, site());
+    let config = site.configure(&(module("shop", &[], "sandbox = {}") + &module("bank", &[], "")));
+    let mut python = site.program(repository().join("target/tools/python/bin/python"));
+    python.args(["-c", include_str!("confinement_without_landlock.py"), BINARY, "serve", "--config", &config]);
+    let node = site.on(&bus).attach(Running::spawn(python.env("NATS_URL", bus.url()))).await;
+    node.settled().await;
+    assert_says(node.call("shop.who", json!({})).await.failure("unavailable"), &["cannot be enforced", "Linux 6.12"]);
+    node.call("bank.who", json!({})).await.ok();
+}
+
 #[tokio::test]
 async fn a_sandbox_leaves_a_bundle_only_what_it_was_granted() {
+    if !can_sandbox().await {
+        return;
+    }
     let port = Port::free();
     let _listener = std::net::TcpListener::bind(("127.0.0.1", port.number())).unwrap();
     let sandbox =
@@ -88,6 +109,9 @@ async fn a_sandbox_leaves_a_bundle_only_what_it_was_granted() {
 
 #[tokio::test]
 async fn a_sandbox_that_would_expose_the_nodes_files_or_names_no_file_fails_the_start() {
+    if !can_sandbox().await {
+        return;
+    }
     for (sandbox, cause) in
         [("write = ['.']", "mesh.toml"), ("read = ['state']", "state"), ("read = ['absent']", "absent")]
     {

@@ -58,13 +58,14 @@ async fn a_starting_copy_stands_aside_and_shares_the_calls_once_it_is_ready() {
 }
 
 /// Restarts the node on each of `buses` in turn, while 16 callers on each keep calling.
-async fn restart_under_load(buses: [&Bus; 3]) {
+async fn restart_under_load<T>(buses: [&Bus; 3], start_bystander: impl AsyncFnOnce() -> T) {
     let toml = module("shop", &["--tool", "mailer.send"], "seats = ['mailer']");
     let (stop, next) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicU64::new(0)));
     let (mut nodes, mut callers) = (Vec::new(), tokio::task::JoinSet::new());
     for (number, bus) in buses.iter().enumerate() {
         nodes.push(site().on(bus).named(&format!("n{number}")).serve(&toml).await);
     }
+    let _bystander = start_bystander().await;
     for bus in buses {
         let caller = bus.caller().await;
         for subject in ["mesh.tool.shop.who", "mesh.seat.mailer.send"].repeat(8) {
@@ -88,7 +89,7 @@ async fn restart_under_load(buses: [&Bus; 3]) {
     stop.store(true, Relaxed);
     callers.join_all().await;
     let calls = nodes.iter().flat_map(|node| node.journal("shop").received("tools/call"));
-    let mut ran: Vec<_> = calls.map(|call| call["params"]["arguments"]["n"].as_u64().unwrap()).collect();
+    let mut ran: Vec<_> = calls.filter_map(|call| call["params"]["arguments"]["n"].as_u64()).collect();
     ran.sort_unstable();
     assert!(ran.iter().copied().eq(0..next.load(Relaxed)));
     println!("{restarts} restarts, {} calls, each answered and run once", ran.len());
@@ -96,13 +97,25 @@ async fn restart_under_load(buses: [&Bus; 3]) {
 
 #[tokio::test]
 async fn restarting_nodes_one_by_one_loses_no_call() {
-    restart_under_load([&Bus::start().await; 3]).await;
+    restart_under_load([&Bus::start().await; 3], async || ()).await;
+}
+
+#[tokio::test]
+async fn a_failed_copy_does_not_step_in_for_a_node_that_stops_while_others_work() {
+    let bus = Bus::start().await;
+    restart_under_load([&bus; 3], async || {
+        let broken = copy(&bus, "alpha", &["--exit", "1"]).await;
+        broken.await_state("shop", "failed").await;
+        await_answerers(&broken, &["n0", "n1", "n2"]).await;
+        broken
+    })
+    .await;
 }
 
 #[tokio::test]
 async fn restarting_nodes_one_by_one_loses_no_call_on_a_cluster() {
     let cluster = Cluster::start().await;
-    restart_under_load([0, 1, 2].map(|server| &cluster.servers[server])).await;
+    restart_under_load([0, 1, 2].map(|server| &cluster.servers[server]), async || ()).await;
 }
 
 #[tokio::test]

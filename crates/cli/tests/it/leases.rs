@@ -73,6 +73,17 @@ async fn a_clean_stop_hands_the_seat_over_at_once() {
 }
 
 #[tokio::test]
+async fn a_slow_call_does_not_hold_the_seat_of_a_stopping_node_back() {
+    let (_bus, alpha, beta, token) = pair(FOR_EVER).await;
+    let held = alpha.request("mesh.node.alpha.tool.cron.hold", &[], br#"{"file":"go"}"#);
+    alpha.journal("cron").await_calls("hold", 1).await;
+    alpha.process().signal(Signal::TERM);
+    assert!(await_holder(&beta, "beta").await > token);
+    alpha.site.write("go", "");
+    held.await.ok();
+}
+
+#[tokio::test]
 async fn a_failed_bundle_hands_the_seat_over_at_once() {
     let (_bus, alpha, beta, token) = pair(FOR_EVER).await;
     alpha.site.install("cron", &["--exit", "1"]);

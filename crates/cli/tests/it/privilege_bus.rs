@@ -38,17 +38,20 @@ async fn admitted(site: &Site, url: &str, keys: &str, secret: &str) {
 /// Both a node and a command end, with the cause and without `secret`.
 async fn turned_away(site: &Site, url: &str, keys: &str, cause: &str, secret: &str) {
     configure(site, url, keys);
+    // The server's refusal is a failure; anything else is bad configuration.
+    let code = if ["authorization", "certificate", "tls error"].contains(&cause) { 1 } else { 2 };
     for command in ["serve", "ls"] {
-        let said = site.cli(&[command, "--config", "mesh.toml"]).await.failed(1);
+        let said = site.cli(&[command, "--config", "mesh.toml"]).await.failed(code);
         assert!(said.to_lowercase().contains(cause) && !said.contains(secret), "{said}");
     }
 }
 
 #[tokio::test]
 async fn a_token_comes_from_a_file_a_variable_or_the_url() {
-    let (bus, site) = (guarded("authorization { token: open-sesame }".into()).await, site().env("PASS", "open-sesame"));
+    let (bus, site) = (guarded("authorization { token: open-sesame }".into()).await, site());
     site.write("token", "open-sesame\r\n");
     admitted(&site, &bus.url(), "token = '${file:token}'", "open-sesame").await;
+    let site = site.env("PASS", "open-sesame");
     admitted(&site, &bus.url(), "token = '${PASS}'", "open-sesame").await;
     admitted(&site, &bus.url().replace("//", "//${PASS}@"), "", "open-sesame").await;
     turned_away(&site, &bus.url(), "token = 'open-barley'", "authorization", "open-barley").await;
@@ -161,13 +164,12 @@ async fn tls_and_mutual_tls_admit_only_whom_they_trust() {
     admitted(&site, &mutual.url(), "tls = { ca = 'ca.pem', cert = 'node.pem', key = 'node.key' }", &secret).await;
     turned_away(&site, &one_way.url(), "tls.ca = 'other.pem'", "certificate", &secret).await;
     turned_away(&site, &one_way.url(), "tls.ca = 'absent.pem'", "absent.pem", &secret).await;
+    turned_away(&site, &plain.url(), "tls.required = true", "tls error", &secret).await;
 
-    // These look like a connection that broke, so a node goes on trying.
-    for (bus, keys) in [(&mutual, "tls.ca = 'ca.pem'"), (&plain, "tls.required = true")] {
-        configure(&site, &bus.url(), keys);
-        assert_says(site.cli(&["ls", "-c", "mesh.toml"]).await.failed(1), &["cannot reach the bus"]);
-        println!("{}", site.spawn(&["serve", "-c", "mesh.toml"]).await_log("the bus at").await);
-    }
+    // The server's alert can be overtaken by its closing the connection, and then the node tries again.
+    configure(&site, &mutual.url(), "tls.ca = 'ca.pem'");
+    assert_says(site.cli(&["ls", "-c", "mesh.toml"]).await.failed(1), &["cannot reach the bus"]);
+    assert_says(site.cli(&["serve", "-c", "mesh.toml"]).await.failed(1), &["CertificateRequired"]);
 }
 
 #[tokio::test]

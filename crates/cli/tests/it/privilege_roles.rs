@@ -57,7 +57,7 @@ async fn the_printed_permissions_suffice_for_every_feature() {
         node.journal("shop").await_calls("hold", 1).await;
         held.end(Signal::INT).await;
         node.journal("shop").await_received("notifications/cancelled", 1).await;
-        for command in ["status", "calls", "logs shop", "health", "restart shop", "reload"] {
+        for command in ["status", "calls shop", "logs shop", "health", "restart shop", "reload"] {
             operator.cli(&[command.split(' ').collect(), vec!["--node", "alpha"]].concat()).await.ok();
         }
         Caller::connect(&url(&bus, "operator")).await.request("$SRV.PING", &[], b"").await.ok();
