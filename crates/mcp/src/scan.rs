@@ -3,6 +3,8 @@
 //! Every byte of every call passes through here, which is why it is not serde_json: this reaches a value deep in a
 //! message in one pass, and skips text 64 bytes at a time. Its tests hold it to serde_json's verdicts.
 
+use wide::u8x16;
+
 /// A position in JSON text. Each method gives `None` where the text is not what JSON allows there.
 pub(crate) struct Scanner<'a> {
     text: &'a str,
@@ -18,6 +20,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// The next byte that is not white space.
+    #[inline(always)]
     pub(crate) fn peek(&mut self) -> Option<u8> {
         loop {
             match *self.text.as_bytes().get(self.at)? {
@@ -27,6 +30,7 @@ impl<'a> Scanner<'a> {
         }
     }
 
+    #[inline(always)]
     fn eat(&mut self, wanted: u8) -> Option<()> {
         (self.peek()? == wanted).then(|| self.at += 1)
     }
@@ -172,25 +176,39 @@ impl<'a> Scanner<'a> {
 }
 
 /// How many bytes come before the first quote, backslash or control character.
-#[inline]
+#[inline(always)]
 pub(crate) fn plain_length(bytes: &[u8]) -> usize {
-    const ONES: u64 = u64::from_ne_bytes([1; 8]);
-    let special = |byte: u8| (byte == b'"') | (byte == b'\\') | (byte < 0x20);
-    let mut at = 0;
-    while let Some(word) = bytes[at..].first_chunk().map(|word| u64::from_le_bytes(*word)) {
-        // Subtracting sets the top bit of each byte that was smaller; a borrow can only mislead beyond the first.
-        let below = |word: u64, bound: u8| word.wrapping_sub(ONES * u64::from(bound)) & !word;
-        let equal = |byte: u8| below(word ^ (ONES * u64::from(byte)), 1);
-        let found = (equal(b'"') | equal(b'\\') | below(word, 0x20)) & (ONES * 0x80);
-        if found != 0 {
-            return at + found.trailing_zeros() as usize / 8;
-        }
-        at += 8;
-        if at == 64 {
-            // A long run. With no early exit inside a block, the compiler makes vector code of this.
-            let plain = |block: &&[u8; 64]| block.iter().fold(0, |any, byte| any | u8::from(special(*byte))) == 0;
-            at += 64 * bytes[at..].as_chunks().0.iter().take_while(plain).count();
-        }
+    let Some(first) = bytes.first_chunk() else { return plain_tail(bytes) };
+    match special(first).to_bitmask() {
+        0 => 16 + long_plain_length(&bytes[16..]),
+        found => found.trailing_zeros() as usize,
     }
-    at + bytes[at..].iter().take_while(|byte| !special(**byte)).count()
+}
+
+fn long_plain_length(bytes: &[u8]) -> usize {
+    let (blocks, tail) = bytes.as_chunks::<16>();
+    let mut at = 0;
+    while let [a, b, c, d, ..] = &blocks[at..]
+        && (special(a) | special(b) | special(c) | special(d)).to_bitmask() == 0
+    {
+        at += 4;
+    }
+    for block in &blocks[at..] {
+        if let found @ 1.. = special(block).to_bitmask() {
+            return at * 16 + found.trailing_zeros() as usize;
+        }
+        at += 1;
+    }
+    at * 16 + plain_tail(tail)
+}
+
+fn plain_tail(bytes: &[u8]) -> usize {
+    bytes.iter().take_while(|byte| !matches!(byte, b'"' | b'\\' | ..0x20)).count()
+}
+
+#[inline(always)]
+fn special(block: &[u8; 16]) -> u8x16 {
+    let bytes = u8x16::from_array(*block);
+    let control = bytes.min(u8x16::splat(0x1f)).simd_eq(bytes);
+    bytes.simd_eq(u8x16::splat(b'"')) | bytes.simd_eq(u8x16::splat(b'\\')) | control
 }
