@@ -21,7 +21,7 @@ use tokio::sync::watch;
 const SWEEP_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Runs a node until SIGTERM or SIGINT. `source` is read again at each reload.
-pub async fn serve(source: Source, config: Config, gate: Option<Arc<dyn Gate>>) -> Result<(), Error> {
+pub async fn serve(source: Source, config: Config, gate: Arc<dyn Gate>) -> Result<(), Error> {
     let unable = |error| Error(format!("cannot set the process up: {error}"));
     let (mut stop, hangup) = (stop_signals().map_err(unable)?, signal(SignalKind::hangup()).map_err(unable)?);
     mesh_process::raise_descriptor_limit();
@@ -29,7 +29,7 @@ pub async fn serve(source: Source, config: Config, gate: Option<Arc<dyn Gate>>) 
     config.notes.iter().for_each(|note| tracing::warn!(target: "mesh", "{note}"));
 
     let (_lock, mut site) = take_state_folder(&config).await.map_err(Error)?;
-    site.gate = gate;
+    site.gate = Some(gate);
     let shown = Arc::new(OnceLock::new());
     if let Some(address) = config.http_listen {
         http::listen(address, shown.clone()).await.map_err(Error)?;
@@ -50,6 +50,10 @@ pub async fn serve(source: Source, config: Config, gate: Option<Arc<dyn Gate>>) 
         None => Ok(()),
     };
     if let Some(private) = private {
+        // Closed first, or the connection would report the bus as lost.
+        if let Some(node) = shown.get().filter(|node| node.bus.is_connected()) {
+            let _ = tokio::time::timeout(Duration::from_secs(1), node.bus.client.drain()).await;
+        }
         private.stop().await;
     }
     outcome.map_err(Error)
@@ -146,6 +150,7 @@ async fn run(
             let summary = summary(&booting);
             tracing::info!(target: "mesh", "node {} is ready: {summary}", booting.bus.node);
             tell_systemd(&[NotifyState::Ready, NotifyState::Status(&summary)]);
+            mesh_process::shed_startup_pages();
         }
     });
 

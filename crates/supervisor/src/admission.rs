@@ -10,7 +10,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 /// Judges a version of a module.
 pub trait Gate: Send + Sync {
     /// Runs `scenario` against the module as it is on disk. Dropping the future must abort the run.
-    fn examine(&self, module: Arc<ModuleConfig>, scenario: PathBuf) -> BoxFuture<'static, Result<(), Rejection>>;
+    /// `hidden` are the files that a sandboxed bundle may not read.
+    fn examine(
+        &self,
+        module: Arc<ModuleConfig>,
+        scenario: PathBuf,
+        hidden: Vec<PathBuf>,
+    ) -> BoxFuture<'static, Result<(), Rejection>>;
 }
 
 /// Why a version did not pass.
@@ -66,7 +72,8 @@ impl Admission {
                 return Err(format!("the version on disk was rejected by verify: {message}"));
             }
             log.info(&format!("verifying the version on disk with {}", scenario.display()));
-            let verdict = gate.examine(config.clone(), scenario.clone()).await;
+            let verdict = gate.examine(config.clone(), scenario.clone(), site.hidden.lock().clone());
+            let verdict = verdict.await;
             if !admitted.still_holds() {
                 return Err("its files changed while they were being verified".to_owned());
             }

@@ -61,7 +61,7 @@ pub struct Site {
     pub ledger: Option<Ledger>,
     /// Judges new versions of modules that have `verify`.
     pub gate: Option<Arc<dyn Gate>>,
-    hidden: Mutex<Vec<PathBuf>>,
+    pub(crate) hidden: Mutex<Vec<PathBuf>>,
     pub(crate) slots: Slots,
 }
 

@@ -20,6 +20,7 @@ mod serve;
 mod status;
 mod supervise;
 mod top;
+mod verify;
 
 use crate::mesh::Mesh;
 use std::{path::PathBuf, process::ExitCode};
@@ -65,6 +66,8 @@ pub(crate) enum Command {
     New(new::Args),
     /// Launch a bundle with no bus, and show its tools and its mistakes
     Inspect(inspect::Args),
+    /// Test a bundle against scenarios, with no bus
+    Verify(verify::Args),
     /// Relay one client's stdio to a server, and swap the server when it is rebuilt
     Supervise(supervise::Args),
     /// Print a shell's completion script
@@ -95,6 +98,7 @@ impl Command {
             Self::Config(command) => config::run(command),
             Self::New(args) => new::run(&args),
             Self::Inspect(args) => inspect::run(args).await,
+            Self::Verify(args) => verify::run(args).await,
             Self::Supervise(args) => supervise::run(args).await,
             Self::Completions { shell } => manual::completions(shell),
             Self::Man { folder } => manual::pages(&folder),

@@ -46,22 +46,24 @@ fn example(language: Language) -> Example {
         Language::Rust => (
             "\"words\"",
             "count text='to be or not to be'",
-            files!("rust": ".gitignore", "Cargo.toml", "Cargo.lock", "run", "setup", "src/main.rs"),
+            files!("rust": ".gitignore", "Cargo.toml", "Cargo.lock", "run", "scenario.toml", "setup", "src/main.rs"),
         ),
-        Language::Go => {
-            ("\"maildir\"", mail, files!("go": ".gitignore", "go.mod", "go.sum", "main.go", "run", "setup"))
-        }
+        Language::Go => (
+            "\"maildir\"",
+            mail,
+            files!("go": ".gitignore", "go.mod", "go.sum", "main.go", "run", "scenario.toml", "setup"),
+        ),
         Language::Python => (
             "\"shop\"",
             "quote sku=A1 count=2",
-            files!("python": ".gitignore", "requirements.txt", "run", "server.py", "setup"),
+            files!("python": ".gitignore", "requirements.txt", "run", "scenario.toml", "server.py", "setup"),
         ),
         Language::Node => (
             "\"outbox\"",
             mail,
-            files!("node": ".gitignore", "package.json", "package-lock.json", "run", "server.js", "setup"),
+            files!("node": ".gitignore", "package.json", "package-lock.json", "run", "scenario.toml", "server.js", "setup"),
         ),
-        Language::Sh => ("\"disk\"", "free path=/", files!("sh": "run")),
+        Language::Sh => ("\"disk\"", "free path=/", files!("sh": "run", "scenario.toml")),
     };
     Example { name, call, files }
 }
@@ -93,7 +95,7 @@ pub(super) fn run(Args { folder, lang }: &Args) -> Outcome {
     let setup = if example.files.iter().any(|(file, _)| *file == "setup") { "  ./setup\n" } else { "" };
     let call = example.call;
     output::print(format!(
-        "Created {0}. Next:\n  cd {0}\n{setup}  mesh-tools inspect --call {call} -- ./run\n  mesh-tools serve --name {name} -- ./run",
+        "Created {0}. Next:\n  cd {0}\n{setup}  mesh-tools inspect --call {call} -- ./run\n  mesh-tools verify scenario.toml\n  mesh-tools serve --name {name} -- ./run",
         folder.display()
     ))?;
     verdict(true)

@@ -23,6 +23,6 @@ pub(super) async fn run(args: Args) -> Outcome {
         return Err(usage("nothing to serve: give --config FILE, or --name NAME -- COMMAND"));
     }
     mesh_runtime::check_bus(&config.bus)?;
-    mesh_runtime::serve(source, config, None).await?;
+    mesh_runtime::serve(source, config, std::sync::Arc::new(mesh_verify::ScenarioGate)).await?;
     verdict(true)
 }

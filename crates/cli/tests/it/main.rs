@@ -14,6 +14,7 @@ mod durable;
 mod events;
 mod examples;
 mod failover;
+mod gate;
 mod gateway;
 mod gateway_clients;
 mod gateway_http;
@@ -43,6 +44,7 @@ mod systemd;
 mod timeouts;
 mod tools;
 mod trees;
+mod verify;
 
 use mesh_testkit::{Bus, Node, Site, module};
 

@@ -1,0 +1,89 @@
+//! A scenario as the gate that a module's new version must pass.
+
+use crate::scenario::{Scenario, Variables};
+use crate::{Outcome, run::run_for};
+use futures_util::future::{BoxFuture, FutureExt};
+use mesh_config::ModuleConfig;
+use mesh_supervisor::{Gate, Rejection};
+use serde_json::json;
+use std::ffi::OsStr;
+use std::os::unix::fs::PermissionsExt;
+use std::{path::PathBuf, sync::Arc};
+use tokio::sync::oneshot;
+
+/// Runs a module's `verify` scenario, each time in a fresh root.
+pub struct ScenarioGate;
+
+impl Gate for ScenarioGate {
+    fn examine(
+        &self,
+        module: Arc<ModuleConfig>,
+        scenario: PathBuf,
+        hidden: Vec<PathBuf>,
+    ) -> BoxFuture<'static, Result<(), Rejection>> {
+        let (verdict, told) = oneshot::channel();
+        let (wanted, unwanted) = oneshot::channel::<()>();
+        // A task of its own, so that an examination that is no longer wanted still cleans up.
+        tokio::spawn(async move {
+            let (outcome, message) = match Scenario::read(&scenario) {
+                Ok(scenario) => {
+                    let report =
+                        run_for(Some(&Candidate { module, hidden }), &scenario, None, unwanted.map(drop), &mut |_| ())
+                            .await;
+                    (report.outcome, report.message)
+                }
+                Err(cause) => (Outcome::Interrupted, Some(cause)),
+            };
+            let _ = verdict.send(message.map(|message| rejection(outcome, &message)));
+        });
+        async move {
+            let rejected = told.await.unwrap_or_else(|_| Some(rejection(Outcome::Interrupted, "the run was dropped")));
+            drop(wanted);
+            rejected.map_or(Ok(()), Err)
+        }
+        .boxed()
+    }
+}
+
+fn rejection(outcome: Outcome, message: &str) -> Rejection {
+    Rejection { message: format!("{outcome}: {}", message.replace('\n', "; ")), lasting: outcome == Outcome::Failed }
+}
+
+/// The module whose new version is examined.
+pub(crate) struct Candidate {
+    module: Arc<ModuleConfig>,
+    pub(crate) hidden: Vec<PathBuf>,
+}
+
+impl Candidate {
+    /// The scenario's `[bundle]`, which keeps the run away from the module's real data, but with the module's program,
+    /// and with no more rights than the module has.
+    pub(crate) fn config(&self, scenario: &Scenario, variables: &Variables) -> Result<ModuleConfig, String> {
+        let (module, mut table) = (&self.module, scenario.bundle.clone());
+        let real = module.invocation("verify")?;
+        let own = scenario.module(&module.name, table.clone(), variables).and_then(|own| own.invocation("verify"));
+        let file = |program: &OsStr| std::fs::canonicalize(program).unwrap_or_else(|_| program.into());
+        if !own.is_ok_and(|own| file(&own.program) == file(&real.program)) {
+            let literal = |text: &OsStr| text.to_string_lossy().replace("${", "$${");
+            table.insert("command".into(), json!(literal(&real.program)));
+            table.insert("args".into(), real.args.iter().map(|arg| literal(arg)).collect());
+            table.insert("cwd".into(), json!(literal(real.cwd.as_os_str())));
+        }
+        let inherited = real.env.iter().filter(|(name, value)| std::env::var_os(name).as_ref() == Some(value));
+        table.insert("inherit_env".into(), inherited.filter_map(|(name, _)| name.to_str()).collect());
+
+        let mut config = scenario.module(&module.name, table, variables)?;
+        config.handshake_timeout = config.handshake_timeout.max(module.handshake_timeout);
+        (config.user, config.limits) = (module.user.clone().or(config.user), module.limits.clone());
+        let root = PathBuf::from(&variables["ROOT"]);
+        if let Some(mut sandbox) = module.sandbox.clone() {
+            sandbox.write.push(root.clone());
+            config.sandbox = Some(sandbox);
+        }
+        if config.user.is_some() {
+            // Sticky, as /tmp is: that user can add to the root, but cannot touch its ledger.
+            std::fs::set_permissions(&root, PermissionsExt::from_mode(0o1733)).map_err(|error| error.to_string())?;
+        }
+        Ok(config)
+    }
+}

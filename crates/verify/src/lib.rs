@@ -1,0 +1,18 @@
+//! Runs a scenario against a bundle, inside a test root that it leaves as it found it. Knows no NATS.
+
+mod expect;
+mod gate;
+mod junit;
+mod ledger;
+mod report;
+mod root;
+mod run;
+mod scenario;
+mod steps;
+
+pub use gate::ScenarioGate;
+pub use junit::junit;
+pub use report::{Outcome, Phase, Progress, Report};
+pub use root::{init_root, reset_root};
+pub use run::run;
+pub use scenario::Scenario;
