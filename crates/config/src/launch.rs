@@ -28,6 +28,15 @@ pub struct Invocation {
     pub secrets: Vec<String>,
 }
 
+impl Invocation {
+    /// The script that an interpreter is given: the first argument that names a file of code. Any other file may be data.
+    pub fn script(&self) -> Option<PathBuf> {
+        const CODE: [&str; 13] = ["py", "pyz", "js", "mjs", "cjs", "ts", "mts", "sh", "rb", "pl", "php", "jar", "dll"];
+        let is_code = |file: &PathBuf| file.extension().is_some_and(|ending| CODE.iter().any(|code| ending == *code));
+        self.args.iter().map(|arg| self.cwd.join(arg)).find(|file| is_code(file) && file.is_file())
+    }
+}
+
 /// A path evaluated later than the load, with the folder where it starts if relative.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct LatePath {

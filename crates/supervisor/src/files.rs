@@ -90,9 +90,10 @@ pub(crate) fn watched(site: &Site, config: &ModuleConfig) -> Vec<PathBuf> {
     }
 }
 
-/// The program and the watched paths, whether or not the program is watched.
+/// The program, its script and the watched paths, whether or not the first two are watched.
 pub(crate) fn of_version(site: &Site, config: &ModuleConfig) -> Vec<PathBuf> {
-    let mut paths: Vec<_> = program(site, config).into_iter().chain(watched(site, config)).collect();
+    let script = config.invocation(&site.node).ok().and_then(|invocation| invocation.script());
+    let mut paths: Vec<_> = program(site, config).into_iter().chain(watched(site, config)).chain(script).collect();
     paths.dedup();
     paths
 }

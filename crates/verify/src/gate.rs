@@ -3,12 +3,13 @@
 use crate::scenario::{Scenario, Variables};
 use crate::{Outcome, run::run_for};
 use futures_util::future::{BoxFuture, FutureExt};
-use mesh_config::ModuleConfig;
+use mesh_config::{Invocation, ModuleConfig};
 use mesh_supervisor::{Gate, Rejection};
 use serde_json::json;
 use std::ffi::OsStr;
 use std::os::unix::fs::PermissionsExt;
-use std::{path::PathBuf, sync::Arc};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use tokio::sync::oneshot;
 
 /// Runs a module's `verify` scenario, each time in a fresh root.
@@ -49,6 +50,15 @@ fn rejection(outcome: Outcome, message: &str) -> Rejection {
     Rejection { message: format!("{outcome}: {}", message.replace('\n', "; ")), lasting: outcome == Outcome::Failed }
 }
 
+/// What a command really runs: its program, and the script or the package that the program is given.
+fn code(invocation: &Invocation) -> (PathBuf, Option<PathBuf>, Option<&OsStr>) {
+    let file = |path: &Path| std::fs::canonicalize(path).unwrap_or_else(|_| path.into());
+    let program = Path::new(&invocation.program);
+    let fetches = ["npx", "pnpx", "bunx", "uvx"].iter().any(|runner| program.ends_with(runner));
+    let package = invocation.args.iter().find(|arg| fetches && !arg.as_encoded_bytes().starts_with(b"-"));
+    (file(program), invocation.script().map(|script| file(&script)), package.map(|package| package.as_os_str()))
+}
+
 /// The module whose new version is examined.
 pub(crate) struct Candidate {
     module: Arc<ModuleConfig>,
@@ -62,8 +72,7 @@ impl Candidate {
         let (module, mut table) = (&self.module, scenario.bundle.clone());
         let real = module.invocation("verify")?;
         let own = scenario.module(&module.name, table.clone(), variables).and_then(|own| own.invocation("verify"));
-        let file = |program: &OsStr| std::fs::canonicalize(program).unwrap_or_else(|_| program.into());
-        if !own.is_ok_and(|own| file(&own.program) == file(&real.program)) {
+        if !own.is_ok_and(|own| code(&own) == code(&real)) {
             let literal = |text: &OsStr| text.to_string_lossy().replace("${", "$${");
             table.insert("command".into(), json!(literal(&real.program)));
             table.insert("args".into(), real.args.iter().map(|arg| literal(arg)).collect());

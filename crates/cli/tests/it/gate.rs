@@ -98,3 +98,30 @@ async fn a_file_that_changes_between_its_verdict_and_its_handshake_is_not_truste
     assert_says(restart.finish().await.failed(1), &["changed after they were verified"]);
     assert_eq!(node.call("shop.who", json!({})).await.ok()["version"], "1");
 }
+
+#[tokio::test]
+async fn the_gate_judges_the_script_or_package_that_the_module_runs_not_only_its_interpreter() {
+    for (command, ending) in [("sh", ".sh"), ("./npx", "@1")] {
+        let bus = Bus::start().await;
+        let site = site().on(&bus);
+        site.executable("npx", "#!/bin/sh\nexec sh \"$@\"\n");
+        let (good, bad) = (format!("good{ending}"), format!("bad{ending}"));
+        site.install(&good, &["--tool", "right"]);
+        site.install(&bad, &[]);
+        let runs = |script: &str| format!("command = '{command}'\nargs = ['-e', '{script}']\n");
+        site.write("scenario.toml", format!("[bundle]\n{}[[steps]]\ncall = 'right'", runs(&good)));
+        let shop = |script: &str| format!("[modules.shop]\n{}verify = 'scenario.toml'", runs(script));
+        let node = site.serve(&shop(&good)).await;
+
+        site.configure(&shop(&bad));
+        site.cli(&["reload"]).await.failed(1);
+        assert_says(node.entry("shop").await["error"].to_string(), &["rejected by verify"]);
+        site.configure(&shop(&good));
+        site.cli(&["reload"]).await.ok();
+        if command == "sh" {
+            site.install(&good, &[]);
+            assert_says(site.cli(&["restart", "shop"]).await.failed(1), &["rejected by verify"]);
+        }
+        node.call("shop.right", json!({})).await.ok();
+    }
+}
