@@ -40,8 +40,10 @@ struct Launch {
 
 pub(crate) struct Control {
     shared: Arc<Shared>,
-    /// What the next launch uses. `status.config` is what the serving children were launched with.
+    /// What the next swap tries. `status.config` is what the serving children were launched with.
     config: Arc<ModuleConfig>,
+    /// What stayed in force when the last swap failed, so that a relaunch or a wake-up does not repeat that failure.
+    kept: Option<Arc<ModuleConfig>>,
     life: Life,
     launches: BTreeMap<Generation, Launch>,
     status: Status,
@@ -63,6 +65,7 @@ impl Control {
             life: Life::new(policy(&config)),
             shared,
             config,
+            kept: None,
             launches: BTreeMap::new(),
             status,
             watch: None,
@@ -127,6 +130,7 @@ impl Control {
             Note::Rearm => {}
             Note::Replace(config, outcome) => {
                 self.config = config.unwrap_or_else(|| self.config.clone());
+                self.kept = None;
                 self.await_outcome.retain(|outcome| !outcome.is_closed());
                 self.await_outcome.extend(outcome);
                 self.handle(Event::Replace(policy(&self.config)));
@@ -199,7 +203,7 @@ impl Control {
         match action {
             Action::Launch(child) => {
                 self.watch_files();
-                let (config, key) = (self.config.clone(), self.lazy_key());
+                let (config, key) = (self.to_launch().clone(), self.lazy_key());
                 let orders = Run::start(self.shared.clone(), config.clone(), child);
                 let launch =
                     Launch { config, orders, key, process: None, listing: None, tail: String::new(), stopped: false };
@@ -226,6 +230,7 @@ impl Control {
                 self.tell(NoticeKind::Swap, None, format!("{version} has taken over"));
             }
             Action::SwapFailed => {
+                self.kept = Some(self.status.config.clone());
                 self.shared.log.warn("the new version failed; the old one keeps serving");
                 self.fail(format!("the new version failed, and the old one keeps serving: {}", self.cause));
             }
@@ -282,7 +287,7 @@ impl Control {
         }
         self.status.state = self.life.state();
         if self.status.state != State::Ready {
-            (self.status.config, self.status.since) = (self.config.clone(), None);
+            (self.status.config, self.status.since) = (self.to_launch().clone(), None);
         }
         self.status.processes = self.launches.values().filter_map(|launch| launch.process.clone()).collect();
         let failure = self.status.error.as_deref().filter(|_| self.status.state == State::Failed);
@@ -317,8 +322,13 @@ impl Control {
         }
     }
 
+    fn to_launch(&self) -> &Arc<ModuleConfig> {
+        self.kept.as_ref().unwrap_or(&self.config)
+    }
+
     fn lazy_key(&self) -> Option<String> {
-        (self.config.start == Start::Lazy).then(|| files::listing_key(&self.shared.site, &self.config))
+        let config = self.to_launch();
+        (config.start == Start::Lazy).then(|| files::listing_key(&self.shared.site, config))
     }
 
     fn tell(&self, kind: NoticeKind, pid: Option<u32>, message: String) {

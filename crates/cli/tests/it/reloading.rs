@@ -88,3 +88,13 @@ async fn a_change_that_cannot_start_takes_no_seat_and_is_forgotten_when_taken_ba
     node.call("shop.crash", json!({})).await.failure("exited");
     node.call("shop.who", json!({})).await.ok();
 }
+
+#[tokio::test]
+async fn after_a_change_that_failed_a_relaunch_has_the_settings_that_worked() {
+    let (_bus, node) = shop(&[], "").await;
+    node.site.configure(&module("shop", &["--exit", "1"], ""));
+    node.site.cli(&["reload"]).await.failed(1);
+    node.call("shop.crash", json!({})).await.failure("exited");
+    node.call("shop.who", json!({})).await.ok();
+    node.site.cli(&["reload"]).await.failed(1);
+}
