@@ -6,14 +6,26 @@ use futures_util::future::{BoxFuture, FutureExt};
 use mesh_config::{Invocation, ModuleConfig};
 use mesh_supervisor::{Gate, Rejection};
 use serde_json::json;
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 
 /// Runs a module's `verify` scenario, each time in a fresh root.
-pub struct ScenarioGate;
+#[derive(Default)]
+pub struct ScenarioGate {
+    /// The modules whose scenario is running or cleaning up.
+    busy: watch::Sender<BTreeSet<String>>,
+}
+
+impl ScenarioGate {
+    /// Waits until every run, also one that is no longer wanted, has cleaned up.
+    pub async fn finished(&self) {
+        let _ = self.busy.subscribe().wait_for(BTreeSet::is_empty).await;
+    }
+}
 
 impl Gate for ScenarioGate {
     fn examine(
@@ -23,9 +35,19 @@ impl Gate for ScenarioGate {
         hidden: Vec<PathBuf>,
     ) -> BoxFuture<'static, Result<(), Rejection>> {
         let (verdict, told) = oneshot::channel();
-        let (wanted, unwanted) = oneshot::channel::<()>();
+        let (wanted, mut unwanted) = oneshot::channel::<()>();
+        let (busy, name) = (self.busy.clone(), module.name.clone());
         // A task of its own, so that an examination that is no longer wanted still cleans up.
         tokio::spawn(async move {
+            // The run that this one supersedes may still hold a port, and its cleanup would undo this one's hooks.
+            let mut turns = busy.subscribe();
+            while !busy.send_if_modified(|busy| busy.insert(name.clone())) {
+                tokio::select! {
+                    biased;
+                    _ = &mut unwanted => return,
+                    _ = turns.changed() => {}
+                }
+            }
             let (outcome, message) = match Scenario::read(&scenario) {
                 Ok(scenario) => {
                     let report =
@@ -35,6 +57,7 @@ impl Gate for ScenarioGate {
                 }
                 Err(cause) => (Outcome::Interrupted, Some(cause)),
             };
+            busy.send_modify(|busy| _ = busy.remove(&name));
             let _ = verdict.send(message.map(|message| rejection(outcome, &message)));
         });
         async move {

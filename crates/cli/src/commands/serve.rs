@@ -23,6 +23,9 @@ pub(super) async fn run(args: Args) -> Outcome {
         return Err(usage("nothing to serve: give --config FILE, or --name NAME -- COMMAND"));
     }
     mesh_runtime::check_bus(&config.bus)?;
-    mesh_runtime::serve(source, config, std::sync::Arc::new(mesh_verify::ScenarioGate)).await?;
+    let gate = std::sync::Arc::new(mesh_verify::ScenarioGate::default());
+    let served = mesh_runtime::serve(source, config, gate.clone()).await;
+    gate.finished().await;
+    served?;
     verdict(true)
 }

@@ -125,3 +125,24 @@ async fn the_gate_judges_the_script_or_package_that_the_module_runs_not_only_its
         node.call("shop.right", json!({})).await.ok();
     }
 }
+
+#[tokio::test]
+async fn a_run_that_is_cut_short_cleans_up_before_the_next_run_and_before_the_node_exits() {
+    let bus = Bus::start().await;
+    let site = site().on(&bus);
+    site.install("shop", &[]);
+    site.write(
+        "scenario.toml",
+        concat!(
+            "[hooks]\ninstall = ['sh', '-c', 'echo began >> runs; sleep 100']\n",
+            "cleanup = ['sh', '-c', 'sleep 1; echo cleaned >> runs']\n[[steps]]\ncall = 'who'",
+        ),
+    );
+    let node = site.launch(SHOP).await;
+    let lines = || std::fs::read_to_string(site.path("runs")).unwrap_or_default();
+    mesh_testkit::eventually("a run has begun", async || lines().contains("began")).await;
+    site.install("shop", &["--version", "2"]);
+    mesh_testkit::eventually("another has begun", async || lines().matches("began").count() == 2).await;
+    node.stop().await;
+    assert_eq!(lines(), "began\ncleaned\nbegan\ncleaned\n");
+}
