@@ -217,7 +217,7 @@ impl Relay {
 
     fn halt(&mut self, why: &str) {
         for line in std::mem::take(&mut self.held) {
-            for message in rewrite::messages(str::from_utf8(&line.bytes).unwrap_or_default()) {
+            for message in rewrite::messages(&String::from_utf8_lossy(&line.bytes)) {
                 if let Message::Request { id: Some(id), .. } = message {
                     self.to_client.push(rewrite::error_reply(id, why).into());
                 }
@@ -251,7 +251,7 @@ impl Relay {
 
     /// Answers, and the cancellation of what a server already has, go to that server at once. All else waits its turn.
     fn take(&mut self, line: Line) {
-        let text = str::from_utf8(&line.bytes).unwrap_or_default();
+        let text = &*String::from_utf8_lossy(&line.bytes);
         let messages = rewrite::messages(text);
         match messages.first() {
             Some(Message::Reply { id, .. }) => {
@@ -260,7 +260,8 @@ impl Relay {
                     .filter_map(|message| if let Message::Reply { id, .. } = message { Some(*id) } else { None });
                 let changes: Vec<_> = ids.filter_map(|id| Some((id, rewrite::inner_id(id).1?))).collect();
                 if let Some(running) = self.servers.get(&rewrite::inner_id(id).0) {
-                    running.server.send(rewrite::splice(text, &changes));
+                    let spliced = (!changes.is_empty()).then(|| rewrite::splice(text, &changes));
+                    running.server.send(spliced.map_or(line, Line::from));
                 }
                 return;
             }
@@ -278,7 +279,7 @@ impl Relay {
 
     fn deliver(&mut self, server: Generation, line: Line) {
         let Some(running) = self.servers.get_mut(&server) else { return };
-        for message in rewrite::messages(str::from_utf8(&line.bytes).unwrap_or_default()) {
+        for message in rewrite::messages(&String::from_utf8_lossy(&line.bytes)) {
             let Message::Request { id, method, params } = message else { continue };
             let endless = self.session.note(id, &method, params);
             match (id, &*method) {
@@ -327,7 +328,7 @@ impl Relay {
     }
 
     fn pass_on(&mut self, server: Generation, line: Bytes) {
-        let text = str::from_utf8(&line).unwrap_or_default();
+        let text = &*String::from_utf8_lossy(&line);
         let mut changes = Vec::new();
         for message in rewrite::messages(text) {
             match message {

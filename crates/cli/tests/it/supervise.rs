@@ -172,3 +172,14 @@ async fn a_relay_that_is_ended_or_killed_leaves_no_process() {
     }
     assert_says(site().cli(&["supervise", "--", "./missing"]).await.failed(2), &["missing", "no such file"]);
 }
+
+#[tokio::test]
+async fn a_message_with_bytes_that_are_no_utf_8_is_answered_once_like_any_other() {
+    let script = r#"read -r _; read -r _; printf '{"id":1,"result":{"t":"\351"}}\n'; exit 7"#;
+    let mut editor = Editor::start(site(), &["--", "sh", "-c", script]);
+    let lines = b"{\"id\":1,\"method\":\"x\"}\n{\"id\":2,\"method\":\"x\",\"params\":{\"t\":\"\xe9\"}}\n";
+    editor.stdin.take().unwrap().write_all(lines).unwrap();
+    editor.relay.finish().await;
+    assert!(editor.reply(1).await["result"].is_object());
+    assert_eq!(editor.reply(2).await["error"]["code"], -32603);
+}
