@@ -11,10 +11,12 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::{Notify, mpsc};
+use tokio::sync::{Notify, mpsc, watch};
 
 const MOST_RESTARTS: usize = 3;
 const RESTART_WINDOW: Duration = Duration::from_secs(60);
+/// How long a relay that was told to stop waits for a client that does not read.
+const PATIENCE: Duration = Duration::from_secs(2);
 /// What a shell reports for a program that cannot be run.
 const CANNOT_RUN: i32 = 127;
 
@@ -64,8 +66,8 @@ pub async fn run(options: Options) -> Result<i32, String> {
     let changed = Arc::new(Notify::new());
     let notifier = changed.clone();
     let _watch = mesh_supervisor::watch::watch(paths, move || notifier.notify_one());
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate()).map_err(unable)?, signal(SignalKind::interrupt()).map_err(unable)?);
+    let signalled = stop_signals().map_err(unable)?;
+    let mut stop = signalled.clone();
     mesh_process::adopt_orphans().map_err(unable)?;
 
     let (mut from_client, (to_client, writer)) = (client::read(), client::write());
@@ -75,7 +77,8 @@ pub async fn run(options: Options) -> Result<i32, String> {
     loop {
         relay.settle().await;
         for line in std::mem::take(&mut relay.to_client) {
-            if to_client.send(line).await.is_err() {
+            if !matches!(unless_stuck(to_client.send(line), &signalled).await, Some(Ok(()))) {
+                writer.abort();
                 relay.halt("the client is gone");
             }
         }
@@ -94,13 +97,39 @@ pub async fn run(options: Options) -> Result<i32, String> {
                 relay.handle(Event::Replace(policy(&relay.options)));
             }
             () = tokio::time::sleep_until(deadline.unwrap_or_else(Instant::now).into()), if deadline.is_some() => relay.tick(),
-            _ = terminate.recv() => relay.halt("the relay was told to stop"),
-            _ = interrupt.recv() => relay.halt("the relay was told to stop"),
+            Ok(()) = stop.changed() => relay.halt("the relay was told to stop"),
         }
     }
     drop(to_client);
-    let _ = writer.await;
+    unless_stuck(writer, &signalled).await;
     Ok(relay.code)
+}
+
+/// Becomes true at SIGTERM or SIGINT.
+fn stop_signals() -> std::io::Result<watch::Receiver<bool>> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let (signal, signalled) = watch::channel(false);
+    tokio::spawn(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        signal.send_replace(true);
+    });
+    Ok(signalled)
+}
+
+/// Waits for a write to the client: for ever, unless the relay is told to stop.
+async fn unless_stuck<T>(write: impl Future<Output = T>, signalled: &watch::Receiver<bool>) -> Option<T> {
+    let given_up = async {
+        let _ = signalled.clone().wait_for(|signalled| *signalled).await;
+        tokio::time::sleep(PATIENCE).await;
+    };
+    tokio::select! {
+        biased;
+        written = write => Some(written),
+        () = given_up => None,
+    }
 }
 
 fn policy(options: &Options) -> Policy {

@@ -2,7 +2,8 @@
 
 use crate::{assert_says, site};
 use mesh_testkit::{Running, Signal, Site, Value, eventually, json, puppet, repository};
-use std::{io::Write, process::ChildStdin};
+use std::io::Write;
+use std::process::{ChildStdin, Stdio};
 
 struct Editor {
     site: Site,
@@ -182,4 +183,16 @@ async fn a_message_with_bytes_that_are_no_utf_8_is_answered_once_like_any_other(
     editor.relay.finish().await;
     assert!(editor.reply(1).await["result"].is_object());
     assert_eq!(editor.reply(2).await["error"]["code"], -32603);
+}
+
+#[tokio::test]
+async fn sigterm_ends_a_relay_whose_client_has_stopped_reading() {
+    let site = site();
+    let mut command =
+        site.command(&["supervise", "--", "sh", "-c", "head -c 4000000 /dev/zero; echo; touch full; sleep 100"]);
+    let mut relay = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    eventually("the server has written", async || site.folder().join("full").exists()).await;
+    mesh_testkit::Process::living(relay.id()).signal(Signal::TERM);
+    eventually("nothing is left", async || site.inhabitants().is_empty()).await;
+    relay.wait().unwrap();
 }
