@@ -361,8 +361,8 @@ impl Relay {
         let mut changes = Vec::new();
         for message in rewrite::messages(text) {
             match message {
-                Message::Reply { id: HANDSHAKE_ID, outcome } => return self.proved(server, outcome),
-                Message::Reply { id, .. } if id.starts_with(REPLAY_ID) => return,
+                Message::Reply { id, outcome } if id == *HANDSHAKE_ID => return self.proved(server, outcome),
+                Message::Reply { id, .. } if id.starts_with(&*REPLAY_ID) => return,
                 // A server that was replaced ends its copy of a subscription; the client's goes on.
                 Message::Reply { id, .. }
                     if self.session.is_listen(id) && self.serving != Some(server) && !self.ending =>

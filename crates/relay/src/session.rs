@@ -2,11 +2,13 @@
 
 use crate::rewrite;
 use mesh_mcp::json;
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::LazyLock};
 
 /// The id of the replayed handshake, and of the other replayed requests. Their replies are not for the client.
-pub(crate) const HANDSHAKE_ID: &str = "\"mesh-tools-handshake\"";
-pub(crate) const REPLAY_ID: &str = "\"mesh-tools-replay";
+/// The process id keeps a relay behind another relay apart.
+pub(crate) static HANDSHAKE_ID: LazyLock<String> =
+    LazyLock::new(|| format!("\"mesh-tools-{}-handshake\"", std::process::id()));
+pub(crate) static REPLAY_ID: LazyLock<String> = LazyLock::new(|| format!("\"mesh-tools-{}-replay", std::process::id()));
 /// A client that sets up more than this has the rest forgotten at a swap.
 const MOST_KEPT: usize = 1024;
 
@@ -65,16 +67,17 @@ impl Session {
     /// The request whose answer proves a new server; `None` before the client has said anything to replay.
     pub(crate) fn handshake(&self) -> Option<String> {
         let discover =
-            || Some(request(HANDSHAKE_ID, "server/discover", &format!(r#"{{"_meta":{}}}"#, self.stateless.as_ref()?)));
-        self.hello.as_ref().map(|params| request(HANDSHAKE_ID, "initialize", params)).or_else(discover)
+            || Some(request(&HANDSHAKE_ID, "server/discover", &format!(r#"{{"_meta":{}}}"#, self.stateless.as_ref()?)));
+        self.hello.as_ref().map(|params| request(&HANDSHAKE_ID, "initialize", params)).or_else(discover)
     }
 
     /// What follows the handshake.
     pub(crate) fn rest(&self) -> Vec<String> {
         let initialized =
             self.initialized.then(|| r#"{"jsonrpc":"2.0","method":"notifications/initialized"}"#.to_owned());
-        let setting =
-            |(n, (method, params)): (usize, &(String, String))| request(&format!("{REPLAY_ID}-{n}\""), method, params);
+        let setting = |(n, (method, params)): (usize, &(String, String))| {
+            request(&format!("{}-{n}\"", *REPLAY_ID), method, params)
+        };
         let listens = self.listens.iter().map(|(id, params)| request(id, "subscriptions/listen", params));
         initialized.into_iter().chain(self.settings.values().enumerate().map(setting)).chain(listens).collect()
     }

@@ -196,3 +196,13 @@ async fn sigterm_ends_a_relay_whose_client_has_stopped_reading() {
     eventually("nothing is left", async || site.inhabitants().is_empty()).await;
     relay.wait().unwrap();
 }
+
+#[tokio::test]
+async fn a_server_that_is_itself_a_relay_can_be_replaced() {
+    let mut editor = Editor::open(&[]).await;
+    let wrapper = format!("#!/bin/sh\nexec '{}' supervise -- '{}' --version 2\n", crate::BINARY, puppet());
+    editor.site.executable("server", wrapper);
+    editor.told_of_changes(1).await;
+    editor.call(1, "who", json!({}));
+    assert_eq!(editor.answer(1).await["version"], "2");
+}
