@@ -45,10 +45,18 @@ impl Program {
 
     /// Their proportional set size, in KiB.
     pub(crate) fn memory(&self) -> f64 {
-        let pss = |rollup: String| {
-            mesh_bench::number(rollup.split_once("Pss:").unwrap_or_default().1.trim_start().as_bytes()) as f64
-        };
-        self.own().iter().map(|process| pss(read(process, "smaps_rollup"))).sum()
+        self.rollup("Pss:")
+    }
+
+    /// The part of that which is not the program's file.
+    pub(crate) fn heap(&self) -> f64 {
+        self.rollup("Pss_Anon:")
+    }
+
+    fn rollup(&self, field: &str) -> f64 {
+        let size =
+            |rollup: String| mesh_bench::number(rollup.split_once(field).unwrap_or_default().1.trim_start().as_bytes());
+        self.own().iter().map(|process| size(read(process, "smaps_rollup")) as f64).sum()
     }
 
     pub(crate) fn descriptors(&self) -> usize {

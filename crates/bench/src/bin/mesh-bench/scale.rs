@@ -60,43 +60,46 @@ fn own_start() -> std::io::Result<f64> {
 pub(crate) fn crashes(rig: &Rig) {
     let (node, mut caller) = (rig.simple_node("crashing", json!({})), rig.caller());
     let (mut relaunches, mut starts) = (Vec::new(), Vec::new());
-    println!("| crashes | descriptors | memory |\n| --- | --- | --- |");
-    for cycle in 1..=1000 {
+    println!("| crashes | descriptors | anonymous memory |\n| --- | --- | --- |");
+    for cycle in 1..=5000 {
         assert!(caller.ask("mesh.tool.crashing.crash").is_err_and(|headers| headers.contains("502")));
         let began = Instant::now();
         assert_eq!(caller.ask("mesh.tool.crashing.echo").as_deref(), Ok("{}"));
         relaunches.push(began.elapsed().as_secs_f64() * 1e3);
         starts.push(own_start().expect("the bundle runs"));
-        if [10, 100, 500, 1000].contains(&cycle) {
-            println!("| {cycle} | {} | {:.0} KiB |", node.descriptors(), node.memory());
+        if [10, 1000, 2000, 3000, 4000, 5000].contains(&cycle) {
+            println!("| {cycle} | {} | {:.0} KiB |", node.descriptors(), node.heap());
         }
     }
     let (relaunch, start) = (median(relaunches), median(starts));
     println!("\nA call that finds its child dead: {relaunch:.2} ms, of which the bundle's own start is {start:.2} ms.");
 }
 
+/// With few cores a flood slows everything on the machine, so the same flood at the floor shows what is not the node's.
 pub(crate) fn flood(rig: &Rig) {
-    let node = rig.node("flood", ["quiet", "flooded"].map(|name| (name.to_owned(), json!({}))));
+    let (node, _floor) =
+        (rig.node("flood", ["quiet", "flooded"].map(|name| (name.to_owned(), json!({})))), rig.floor("relay"));
     let mut caller = rig.caller();
     println!(
-        "| flood on one module | its calls/s, answered + refused | a neighbour's p99 | memory |\n| --- | --- | --- | --- |"
+        "| flood | its calls/s, answered + refused | a quiet module's p99 | the node's memory |\n| --- | --- | --- | --- |"
     );
-    for (what, tool, size, width) in [
-        ("1,000 calls waiting for a slow tool", "slow", 64, 1000),
-        ("128 in flight, as fast as they go", "echo", 64, 128),
-        ("100 MB offered at a slow tool", "slow", 256_000, 400),
+    for (what, target, size, width) in [
+        ("1,000 calls waiting for a slow tool", "flooded.slow", 64, 1000),
+        ("200 calls of 256 kB waiting for it", "flooded.slow", 256_000, 200),
+        ("64 B, 128 in flight, at full speed", "flooded.echo", 64, 128),
+        ("the same at the floor, not at the node", "relay.echo", 64, 128),
+        ("256 kB, past the queue, at full speed", "flooded.slow", 256_000, 400),
     ] {
         let quiet = caller.load("mesh.tool.quiet.echo", 64, 1, 2 * SECOND).p99;
         let (flood, during, memory) = std::thread::scope(|scope| {
-            let flood =
-                scope.spawn(|| rig.caller().load(&format!("mesh.tool.flooded.{tool}"), size, width, 3 * SECOND));
-            std::thread::sleep(SECOND / 2);
+            let flood = scope.spawn(|| rig.caller().load(&format!("mesh.tool.{target}"), size, width, 4 * SECOND));
+            std::thread::sleep(SECOND);
             let (during, memory) = (caller.load("mesh.tool.quiet.echo", 64, 1, 2 * SECOND).p99, node.memory() / 1024.0);
             (flood.join().expect("the flood ends"), during, memory)
         });
         let rates = format!("{:.0} + {:.0}", flood.per_second, flood.refused as f64 / flood.calls * flood.per_second);
         println!(
-            "| {what} | {rates} | {during:.0} µs ({:.2}× its quiet {quiet:.0}) | {memory:.0} MiB |",
+            "| {what} | {rates} | {during:.0} µs ({:.1}× its quiet {quiet:.0}) | {memory:.0} MiB |",
             during / quiet
         );
     }
