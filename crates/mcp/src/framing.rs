@@ -37,6 +37,11 @@ impl Lines {
         &mut self.buffer
     }
 
+    /// Whether the last read used all the room that it had, so that more may be waiting.
+    pub fn is_full(&self) -> bool {
+        self.buffer.capacity() == self.buffer.len()
+    }
+
     /// The next whole line, without its `\n`.
     pub fn next_line(&mut self) -> Result<Option<Bytes>, TooLong> {
         let found = memchr::memchr(b'\n', &self.buffer[self.searched..]).map(|at| self.searched + at);

@@ -8,6 +8,7 @@ use crate::log::{Secrets, Stderr};
 use crate::module::Shared;
 use crate::pump::{Pump, Trouble};
 use crate::slots::Slot;
+use futures_util::stream::{FuturesUnordered, StreamExt};
 use mesh_config::ModuleConfig;
 use mesh_mcp::{Listing, Peer, Refused, RpcError, Server};
 use mesh_process::{Announcement, Child, Exit};
@@ -92,11 +93,14 @@ impl Run {
                 cause = self.conduct(&process, slot, admitted) => End::GivenUp(cause),
             }
         };
+        // The set gives them a waker of their own, so that a call, which wakes the pump, does not poll them all.
+        let mut others = FuturesUnordered::from_iter([others]);
         let mut end = tokio::select! {
             biased;
             trouble = pump.run() => End::Broken(trouble),
-            end = others => end,
+            end = others.select_next_some() => end,
         };
+        drop(others);
         self.with_line(|line| line.broken = true);
         let stopped = matches!(end, End::Stopped);
         match end {

@@ -102,6 +102,10 @@ impl Pump {
                 Ok(None) => match pin!(stdout.read_buf(self.lines.space())).poll(cx) {
                     Poll::Pending => break,
                     Poll::Ready(Ok(1..)) => {
+                        if !self.lines.is_full() {
+                            // The pipe is empty, and more would raise a new event: spare the read that says so.
+                            let _ = stdout.try_io(|| Err::<(), _>(std::io::ErrorKind::WouldBlock.into()));
+                        }
                         reads += 1;
                         self.with_line(|line| line.heard += 1);
                     }
