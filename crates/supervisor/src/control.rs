@@ -15,6 +15,8 @@ pub(crate) enum Note {
     Rearm,
     /// Run what is on disk now, with this configuration if one is given, and say how that went.
     Replace(Option<Arc<ModuleConfig>>, Option<oneshot::Sender<Result<(), String>>>),
+    /// The gate's verdict on a version that was to be examined before the old one stops.
+    Examined(tokio::task::Id, Result<(), String>),
     Halt(String),
     Launched(Generation, Arc<Child>),
     Ready(Generation, Arc<Listing>),
@@ -44,6 +46,7 @@ pub(crate) struct Control {
     config: Arc<ModuleConfig>,
     /// What stayed in force when the last swap failed, so that a relaunch or a wake-up does not repeat that failure.
     kept: Option<Arc<ModuleConfig>>,
+    examination: Option<tokio::task::AbortHandle>,
     life: Life,
     launches: BTreeMap<Generation, Launch>,
     status: Status,
@@ -66,6 +69,7 @@ impl Control {
             shared,
             config,
             kept: None,
+            examination: None,
             launches: BTreeMap::new(),
             status,
             watch: None,
@@ -130,12 +134,29 @@ impl Control {
             Note::Rearm => {}
             Note::Replace(config, outcome) => {
                 self.config = config.unwrap_or_else(|| self.config.clone());
-                self.kept = None;
                 self.await_outcome.retain(|outcome| !outcome.is_closed());
                 self.await_outcome.extend(outcome);
-                self.handle(Event::Replace(policy(&self.config)));
+                self.examination.take().inspect(|superseded| superseded.abort());
+                // A launch is examined anyway, but by then the old version would have been stopped for it.
+                if self.config.verify.is_some()
+                    && self.config.swap == Swap::StopFirst
+                    && self.life.state() == State::Ready
+                {
+                    self.examine();
+                } else {
+                    self.replace();
+                }
+            }
+            Note::Examined(task, _) if self.examination.take_if(|current| current.id() == task).is_none() => {}
+            Note::Examined(_, Ok(())) => self.replace(),
+            Note::Examined(_, Err(cause)) => {
+                self.cause = format!("{}: {cause}", self.config.name);
+                self.status.last_cause = Some(self.cause.clone());
+                self.tell(NoticeKind::Failure, None, self.cause.clone());
+                self.act(Action::SwapFailed);
             }
             Note::Halt(why) => {
+                self.examination.take().inspect(|unwanted| unwanted.abort());
                 let mut desk = self.shared.desk.lock();
                 desk.refuse(Some(&format!("{} was stopped: {why}", self.config.name)));
                 desk.abandon(&format!("{}'s bundle was stopped before it answered: {why}", self.config.name));
@@ -152,6 +173,9 @@ impl Control {
                 self.launches.entry(child).and_modify(|launch| launch.listing = Some(listing));
                 self.handle(Event::Ready(child));
             }
+            // Some bundles announce a change whenever they are listed.
+            Note::Listed(child, listing)
+                if self.launches.get(&child).is_some_and(|launch| same_tools(launch.listing.as_deref(), &listing)) => {}
             Note::Listed(child, listing) => {
                 self.launches.entry(child).and_modify(|launch| launch.listing = Some(listing));
                 if self.shared.desk.lock().line(child).is_some_and(|line| line.serving) {
@@ -168,6 +192,21 @@ impl Control {
                 self.launches.remove(&child);
             }
         }
+    }
+
+    fn replace(&mut self) {
+        self.kept = None;
+        self.handle(Event::Replace(policy(&self.config)));
+    }
+
+    fn examine(&mut self) {
+        self.kept = Some(self.status.config.clone());
+        let (shared, config) = (self.shared.clone(), self.config.clone());
+        let examination = tokio::spawn(async move {
+            let verdict = shared.admission.admit(&shared.site, &config, &shared.log).await;
+            shared.tell(Note::Examined(tokio::task::id(), verdict.map(drop)));
+        });
+        self.examination = Some(examination.abort_handle());
     }
 
     fn lost(&mut self, child: Generation, cause: String) {
@@ -255,7 +294,10 @@ impl Control {
         drop(desk);
         let tools = self.status.listing.as_ref().map_or(0, |listing| listing.tools.len());
         self.tell(NoticeKind::Ready, pid, format!("ready with {tools} tool{}", if tools == 1 { "" } else { "s" }));
-        self.await_outcome.drain(..).for_each(|outcome| _ = outcome.send(Ok(())));
+        // The old version may be launched again while the new one is examined, which settles nothing.
+        if self.examination.is_none() {
+            self.await_outcome.drain(..).for_each(|outcome| _ = outcome.send(Ok(())));
+        }
     }
 
     fn fail(&mut self, error: String) {
@@ -343,4 +385,8 @@ fn policy(config: &ModuleConfig) -> Policy {
         stop_first: config.swap == Swap::StopFirst,
         drain_timeout: config.drain_timeout,
     }
+}
+
+fn same_tools(old: Option<&Listing>, new: &Listing) -> bool {
+    serde_json::to_string(&old).ok() == serde_json::to_string(new).ok()
 }

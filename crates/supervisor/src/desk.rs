@@ -101,7 +101,10 @@ impl Desk {
 
     pub(crate) fn take(&mut self, call: Call, caller: Box<dyn Caller>) {
         let arrived = Instant::now();
-        let admitted = self.admit(call.arguments.len());
+        let admitted = match call.timeout {
+            Some(Duration::ZERO) => Err(Busy.with("the call's deadline had passed when it arrived")),
+            _ => self.admit(call.arguments.len()),
+        };
         let arguments = match admitted.and_then(|()| Arguments::new(call.arguments).map_err(|why| BadRequest.with(why)))
         {
             Ok(arguments) => arguments,

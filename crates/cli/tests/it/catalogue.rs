@@ -80,3 +80,14 @@ async fn a_bundle_that_announces_a_change_is_listed_again() {
     node.call("shop.after", json!({})).await.ok();
     node.call("shop.before", json!({})).await.failure("unknown_tool");
 }
+
+#[tokio::test]
+async fn only_a_list_that_differs_is_announced() {
+    let (_bus, node) = shop(&[], "").await;
+    let mut lifecycle = node.listen("mesh.node.alpha.lifecycle.shop").await;
+    node.call("shop.relist", json!({"tools": []})).await.ok();
+    node.journal("shop").await_received("tools/list", 2).await;
+    node.call("shop.relist", json!({"tools": ["fresh"]})).await.ok();
+    node.await_entry("shop", "has it", |entry| entry.to_string().contains("fresh")).await;
+    assert_eq!(lifecycle.arrived().len(), 1);
+}

@@ -146,3 +146,17 @@ async fn a_run_that_is_cut_short_cleans_up_before_the_next_run_and_before_the_no
     node.stop().await;
     assert_eq!(lines(), "began\ncleaned\nbegan\ncleaned\n");
 }
+
+#[tokio::test]
+async fn under_stop_first_the_old_version_stops_only_for_one_that_has_passed() {
+    let (_bus, node) = gated("swap = 'stop-first'").await;
+    let (old, load) = (node.bundle("shop").await, Load::start(&node, "shop", 8));
+    node.site.install("shop", &["--version", "wrong"]);
+    let entry = node.await_entry("shop", "has rejected it", |entry| entry["error"].is_string()).await;
+    assert_says(entry["error"].to_string(), &["old one keeps serving", "failed"]);
+    assert_eq!(entry["pids"], json!([old.pid()]));
+    node.site.install("shop", &["--version", "2", "--tool", "right"]);
+    node.await_entry("shop", "has swapped", |entry| entry["version"] == "2").await;
+    load.finish(&node.journal("shop")).await;
+    assert_eq!(runs(&node.site), 3);
+}

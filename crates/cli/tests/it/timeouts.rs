@@ -62,3 +62,11 @@ async fn a_bundle_that_ignores_the_probe_but_goes_on_writing_is_kept() {
     node.call("shop.echo", json!({})).await.ok();
     assert_eq!(node.call("shop.sleep", json!({"ms": 2500})).await.ok()["pid"], bundle.pid());
 }
+
+#[tokio::test]
+async fn a_call_whose_deadline_has_passed_on_arrival_does_not_run() {
+    let (_bus, node) = shop(&[], "").await;
+    node.call_with("shop.echo", &[("Mesh-Timeout-Ms", "0")], json!({})).await.failure("busy");
+    node.call("shop.who", json!({})).await.ok();
+    assert!(node.journal("shop").calls("echo").is_empty());
+}
