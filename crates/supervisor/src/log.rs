@@ -48,12 +48,14 @@ impl Log {
 
     /// The node's own word on the module.
     pub(crate) fn info(&self, text: &str) {
-        tracing::info!(target: "mesh", module = self.module, "{}", self.keep(text));
+        let text = self.keep(text);
+        tracing::info!(target: "mesh", module = self.module, "{text}");
     }
 
     /// The node's own word on something that went wrong.
     pub(crate) fn warn(&self, text: &str) {
-        tracing::warn!(target: "mesh", module = self.module, "{}", self.keep(text));
+        let text = self.keep(text);
+        tracing::warn!(target: "mesh", module = self.module, "{text}");
     }
 
     /// For the ring alone: something that has gone to the node's log in another form.
@@ -72,7 +74,8 @@ impl Log {
     pub(crate) fn bundle(&self, text: &str) -> bool {
         let admitted = self.admit();
         if admitted {
-            tracing::info!(target: "bundle", module = self.module, "{}", self.keep(text));
+            let text = self.keep(text);
+            tracing::info!(target: "bundle", module = self.module, "{text}");
         }
         admitted
     }
