@@ -11,6 +11,7 @@ from mcp import ClientSession, StdioServerParameters
 from mcp.client.stdio import stdio_client
 
 BINARY, PUPPET = sys.argv[1:]
+LOG = Path("relay.log")
 
 
 def deploy(flags):
@@ -19,7 +20,7 @@ def deploy(flags):
     os.rename("draft", "server")
 
 
-async def main():
+async def main(log):
     numbers, changes, stop = itertools.count(), asyncio.Queue(), asyncio.Event()
 
     async def hear(message):
@@ -35,24 +36,24 @@ async def main():
 
     deploy("")
     relay = StdioServerParameters(command=BINARY, args=["supervise", "--", "./server"], env=dict(os.environ))
-    with Path("relay.log").open("w") as log:
-        async with stdio_client(relay, errlog=log) as streams, ClientSession(*streams, message_handler=hear) as session:
-            await session.initialize()
-            await session.list_tools()
-            callers = asyncio.gather(*(keep_calling() for _ in range(64)))
-            for number in range(1, 101):
-                if number % 5 == 3:
-                    deploy(f"--version broken --say 'error: round {number}' --exit 1")
-                    while f"keeps serving: the server exited (1): error: round {number}" not in Path(log.name).read_text():
-                        await asyncio.sleep(0.02)
-                else:
-                    deploy(f"--version {number} --tool new{number}")
-                    await changes.get()
-                    assert f"new{number}" in [tool.name for tool in (await session.list_tools()).tools]
-                print(f"round {number} done", file=sys.stderr, flush=True)
-            stop.set()
-            await callers
+    async with stdio_client(relay, errlog=log) as streams, ClientSession(*streams, message_handler=hear) as session:
+        await session.initialize()
+        await session.list_tools()
+        callers = asyncio.gather(*(keep_calling() for _ in range(64)))
+        for number in range(1, 101):
+            if number % 5 == 3:
+                deploy(f"--version broken --say 'error: round {number}' --exit 1")
+                while f"keeps serving: the server exited (1): error: round {number}" not in LOG.read_text():
+                    await asyncio.sleep(0.02)
+            else:
+                deploy(f"--version {number} --tool new{number}")
+                await changes.get()
+                assert f"new{number}" in [tool.name for tool in (await session.list_tools()).tools]
+            print(f"round {number} done", file=sys.stderr, flush=True)
+        stop.set()
+        await callers
     print(json.dumps({"calls": next(numbers)}))
 
 
-asyncio.run(main())
+with LOG.open("w") as opened:
+    asyncio.run(main(opened))
