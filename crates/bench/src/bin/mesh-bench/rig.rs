@@ -6,15 +6,24 @@ use serde_json::{Value, json};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
+
+/// The programs that have not been waited for, whose pids are therefore still their own.
+static RUNNING: Mutex<Vec<Pid>> = Mutex::new(Vec::new());
+
+fn stop(which: impl Fn(Pid) -> bool) {
+    for pid in RUNNING.lock().unwrap_or_else(PoisonError::into_inner).extract_if(.., |pid| which(*pid)) {
+        let _ = rustix::process::kill_process(pid, Signal::TERM);
+    }
+}
 
 /// A program that is stopped when this is dropped.
 pub(crate) struct Program(Child);
 
 impl Drop for Program {
     fn drop(&mut self) {
-        // It has not been waited for, so its pid is still its own.
-        let _ = rustix::process::kill_process(Pid::from_child(&self.0), Signal::TERM);
+        stop(|pid| pid == Pid::from_child(&self.0));
         let _ = self.0.wait();
     }
 }
@@ -23,7 +32,9 @@ impl Program {
     fn start(program: impl AsRef<Path>, args: &[&str]) -> Self {
         let mut command = Command::new(program.as_ref());
         command.args(args).env_remove("NATS_URL").stdout(Stdio::null()).stderr(Stdio::null());
-        Self(command.spawn().unwrap_or_else(|error| panic!("{}: {error}", program.as_ref().display())))
+        let started = Self(command.spawn().unwrap_or_else(|error| panic!("{}: {error}", program.as_ref().display())));
+        RUNNING.lock().unwrap_or_else(PoisonError::into_inner).push(Pid::from_child(&started.0));
+        started
     }
 
     /// The host's own processes: itself and its keepers, without bundles.
@@ -96,6 +107,12 @@ pub(crate) struct Rig {
 
 impl Rig {
     pub(crate) fn start() -> Self {
+        // A release build aborts at a panic, and drops nothing.
+        let report = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            report(panic);
+            stop(|_| true);
+        }));
         let port = std::net::TcpListener::bind("127.0.0.1:0")
             .and_then(|probe| probe.local_addr())
             .expect("a free port")
