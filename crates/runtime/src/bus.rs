@@ -1,7 +1,7 @@
 //! The node's side of the bus: sending without waiting, and answering only where a caller may be answered.
 
 use async_nats::client::traits::Publisher;
-use async_nats::{HeaderMap, Message, Subject, message::OutboundMessage};
+use async_nats::{HeaderMap, Message, Request, Subject, message::OutboundMessage};
 use bytes::Bytes;
 use bytesize::ByteSize;
 use futures_util::{FutureExt, SinkExt, StreamExt};
@@ -169,6 +169,13 @@ impl Bus {
             }
             kept /= 2;
         }
+    }
+
+    /// The first answer that comes in time, if anybody listens.
+    pub(crate) async fn ask(&self, subject: String, request: Request, patience: Duration) -> Option<Message> {
+        // The client's shared inbox would remember every question that was never answered.
+        let request = request.inbox(self.client.new_inbox()).timeout(None);
+        tokio::time::timeout(patience, self.client.send_request(subject, request)).await.ok()?.ok()
     }
 
     /// Waits until the server has handled all that the node sent before; false if it did not in time.

@@ -1,8 +1,7 @@
 //! Keeps two live nodes from having one name: they would both run every call to that node.
 
 use crate::{bus::Bus, membership::Membership};
-use async_nats::{Message, StatusCode};
-use futures_util::StreamExt;
+use async_nats::{Message, Request};
 use serde::{Deserialize, Serialize};
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 use std::time::{Duration, Instant, SystemTime};
@@ -77,15 +76,9 @@ impl Claim {
 }
 
 async fn ask(bus: &Bus, ours: Option<&Claimant>) -> Option<Claimant> {
-    let question = async {
-        let inbox = bus.client.new_inbox();
-        let mut answers = bus.client.subscribe(inbox.clone()).await.ok()?;
-        let body = serde_json::json!(ours).to_string();
-        bus.client.publish_with_reply(subject(&bus.subjects, &bus.node), inbox, body.into()).await.ok()?;
-        let answer = answers.next().await.filter(|answer| answer.status != Some(StatusCode::NO_RESPONDERS))?;
-        serde_json::from_slice(&answer.payload).ok()
-    };
-    tokio::time::timeout(ANSWER_TIMEOUT, question).await.ok().flatten()
+    let question = Request::new().payload(serde_json::json!(ours).to_string().into());
+    let answer = bus.ask(subject(&bus.subjects, &bus.node), question, ANSWER_TIMEOUT).await?;
+    serde_json::from_slice(&answer.payload).ok()
 }
 
 fn taken(bus: &Bus, holder: &Claimant) -> String {

@@ -6,7 +6,7 @@
 use crate::lease::Tenure;
 use crate::served::{HANDOVER, Served, works};
 use crate::{calls, catalogue, membership::Membership, reaction};
-use async_nats::{HeaderMap, Message, StatusCode};
+use async_nats::{HeaderMap, Message, Request};
 use bytes::Bytes;
 use futures_util::StreamExt;
 use mesh_client::{QUEUE_GROUP, header};
@@ -14,7 +14,7 @@ use mesh_config::Reaction;
 use mesh_supervisor::State;
 use std::{sync::Arc, time::Duration};
 use tokio::sync::oneshot;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 /// Nobody may be taking the calls yet, so the first probe is brief.
 const FIRST_PROBE: Duration = Duration::from_millis(300);
@@ -183,18 +183,10 @@ impl Share {
     }
 
     async fn works_elsewhere(&self, served: &Served, patience: Duration) -> bool {
-        let client = &served.counter.bus.client;
-        let probe = async {
-            let (inbox, mut headers) = (client.new_inbox(), HeaderMap::new());
-            headers.insert(header::PROBE, "true");
-            let mut answers = client.subscribe(inbox.clone()).await.ok()?;
-            client
-                .publish_with_reply_and_headers(self.probe_subject(served), inbox, headers, Bytes::new())
-                .await
-                .ok()?;
-            answers.next().await.filter(|answer| answer.status != Some(StatusCode::NO_RESPONDERS))
-        };
-        served.counter.bus.is_connected() && matches!(timeout(patience, probe).await, Ok(Some(_)))
+        let (bus, mut headers) = (&served.counter.bus, HeaderMap::new());
+        headers.insert(header::PROBE, "true");
+        let probe = Request::new().headers(headers);
+        bus.is_connected() && bus.ask(self.probe_subject(served), probe, patience).await.is_some()
     }
 
     async fn join(&self, served: &Arc<Served>) -> Membership {
