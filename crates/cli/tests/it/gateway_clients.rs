@@ -2,8 +2,8 @@
 
 use crate::gateway::{assert_fails, said};
 use crate::gateway_http::listen;
-use crate::{BINARY, assert_says, mesh, shop, site};
-use mesh_testkit::{Bus, Running, Site, Value, json, repository};
+use crate::{BINARY, assert_says, mesh, shop};
+use mesh_testkit::{Running, Site, Value, json, repository};
 use std::path::PathBuf;
 
 fn fixture(name: &str) -> PathBuf {
@@ -58,30 +58,18 @@ async fn the_typescript_client_works_on_both_transports_in_both_eras() {
 #[tokio::test]
 async fn public_servers_from_an_mcp_servers_file_work_through_the_gateway() {
     for (language, stateless) in [("typescript", false), ("python", true)] {
-        let bus = Bus::start().await;
-        let site = site().on(&bus).env("MESH_TOOLS_NODE", "alpha");
-        let author = ["-c", "user.name=test", "-c", "user.email=test@example.com"];
-        for args in [&["init", "repo"][..], &["-C", "repo", "commit", "--allow-empty", "-m", "first commit"]] {
-            Running::spawn(site.program("git").args(author).args(args)).finish().await.ok();
-        }
-        let listed = std::fs::read_to_string(repository().join("tests/real-servers.json")).unwrap();
-        let listed: Value = serde_json::from_str(&listed.replace("${DIR}", &site.path("repo"))).unwrap();
-        let (mut servers, mut calls, mut expected) = (json!({}), Vec::new(), Vec::new());
-        for server in listed["servers"].as_array().unwrap() {
-            let (name, env) = (server["name"].as_str().unwrap(), server.get("env").cloned().unwrap_or(json!({})));
-            servers[name] = json!({"command": server["command"], "args": server["args"], "env": env});
+        let (_bus, node, servers) = crate::real_servers::serve_all().await;
+        let (mut calls, mut expected) = (Vec::new(), Vec::new());
+        for server in &servers {
             for call in server["calls"].as_array().unwrap() {
-                let tool = format!("{name}__{}", call["tool"].as_str().unwrap());
+                let tool = format!("{}__{}", server["name"].as_str().unwrap(), call["tool"].as_str().unwrap());
                 calls.push(json!({"name": tool, "arguments": call["arguments"]}));
                 expected.push(call);
             }
         }
-        let file = site.write("mcp.json", json!({"mcpServers": servers}).to_string());
-        let node = site.attach(site.spawn(&["serve", "--config", &file])).await;
-        node.settled().await;
 
         let report =
-            run_client(&site, language, json!({"command": BINARY, "stateless": stateless, "calls": calls})).await;
+            run_client(&node.site, language, json!({"command": BINARY, "stateless": stateless, "calls": calls})).await;
         for (at, call) in expected.iter().enumerate() {
             let result = &report["results"][at];
             assert_eq!(result["isError"] == true, call["contains"].is_null(), "{call}: {result}");

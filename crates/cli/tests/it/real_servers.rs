@@ -1,10 +1,10 @@
 //! Unmodified public servers, served from an `mcpServers` file, do real work.
 
 use crate::{assert_says, site};
-use mesh_testkit::{Bus, Running, Value, json, repository};
+use mesh_testkit::{Bus, Node, Running, Value, json, repository};
 
-#[tokio::test]
-async fn public_servers_work_through_call_and_through_a_plain_client_in_python() {
+/// A node that serves them all, and each server with the calls that it must answer.
+pub(crate) async fn serve_all() -> (Bus, Node, Vec<Value>) {
     let bus = Bus::start().await;
     let site = site().on(&bus).env("MESH_TOOLS_NODE", "alpha");
     let author = ["-c", "user.name=test", "-c", "user.email=test@example.com"];
@@ -24,11 +24,17 @@ async fn public_servers_work_through_call_and_through_a_plain_client_in_python()
     let file = site.write("mcp.json", json!({"mcpServers": servers.iter().map(entry).collect::<Value>()}).to_string());
     let node = site.attach(site.spawn(&["serve", "--config", &file])).await;
     node.settled().await;
+    (bus, node, servers.clone())
+}
 
+#[tokio::test]
+async fn public_servers_work_through_call_and_through_a_plain_client_in_python() {
+    let (_bus, node, servers) = serve_all().await;
+    let site = &node.site;
     let python = repository().join("target/tools/python/bin/python");
     let client = repository().join("crates/cli/tests/it/plain_client.py");
     for through_python in [false, true] {
-        for server in servers {
+        for server in &servers {
             for call in server["calls"].as_array().unwrap() {
                 let tool = format!("{}.{}", server["name"].as_str().unwrap(), call["tool"].as_str().unwrap());
                 let arguments = call["arguments"].to_string();
