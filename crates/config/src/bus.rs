@@ -76,12 +76,12 @@ impl Reads {
     }
 
     /// A value that expands to nothing, such as `${TOKEN:-}`, counts as absent.
-    fn text(&mut self, section: &Section, name: &str) -> Result<Option<String>, ConfigError> {
+    pub(crate) fn text(&mut self, section: &Section, name: &str) -> Result<Option<String>, ConfigError> {
         let text = section.optional(name, |text| self.expand(section, name, &Template::parse(text)?))?;
         Ok(text.filter(|text| !text.is_empty()))
     }
 
-    fn path(&mut self, section: &Section, name: &str) -> Result<Option<PathBuf>, ConfigError> {
+    pub(crate) fn path(&mut self, section: &Section, name: &str) -> Result<Option<PathBuf>, ConfigError> {
         let text = section.optional(name, |text| {
             let template = Template::parse_path(text)?;
             if !template.files().is_empty() {
@@ -160,7 +160,7 @@ impl Tls {
     }
 }
 
-fn together(section: &Section, first: (&str, bool), second: (&str, bool)) -> Result<(), ConfigError> {
+pub(crate) fn together(section: &Section, first: (&str, bool), second: (&str, bool)) -> Result<(), ConfigError> {
     match (first, second) {
         ((given, true), (missing, false)) | ((missing, false), (given, true)) => {
             Err(section.error(given, format!("needs `{missing}` beside it")))

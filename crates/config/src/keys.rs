@@ -1,6 +1,8 @@
 //! Every key of our format, with its type, default and meaning.
 //! Reading, environment overrides and the JSON Schema all follow these tables.
 
+mod gateway;
+
 pub(crate) struct Key {
     pub(crate) name: &'static str,
     pub(crate) kind: Kind,
@@ -50,6 +52,7 @@ pub(crate) const ROOT: &[Key] = &[
     key("bus", Table(BUS), "", "The connection to NATS."),
     key("events", Table(EVENTS), "", "How events are confirmed and kept."),
     key("http", Table(HTTP), "", "Metrics and health checks."),
+    key("gateway", Table(gateway::GATEWAY), "", "The door for MCP clients over HTTP, which `serve` then runs."),
     MODULES,
 ];
 
@@ -61,6 +64,7 @@ const NKEY: Key = key("nkey", Text, "", "An nkey seed.");
 const TOKEN: Key = key("token", Text, "", "A token.");
 const USER: Key = key("user", Text, "", "A user name, given with password.");
 const PASSWORD: Key = key("password", Text, "", "The user's password.");
+const AUTH: &[Key] = &[CREDS, NKEY, TOKEN, USER, PASSWORD];
 
 const BUS: &[Key] = &[
     key("url", List, "", "NATS servers: a list, or URLs between commas. Absent: the node runs a private server."),
@@ -139,7 +143,7 @@ pub(crate) const MODULE: &[Key] = &[
     key("verify", Text, "", "A scenario that a new version must pass before it takes calls."),
     key("on", Tables(REACTION), "", "Events that call one of its tools."),
     key("publish", List, "", "Subject patterns of the events that it may publish. Default: any."),
-    key("bus", Table(&[CREDS, NKEY, TOKEN, USER, PASSWORD]), "", "Credentials for a connection of its own."),
+    key("bus", Table(AUTH), "", "Credentials for a connection of its own."),
     key("user", Text, "", "The Unix user that it runs as."),
     key("limits", Table(LIMITS), "", "Resource limits."),
     key("sandbox", Table(SANDBOX), "", "Confine it with Landlock."),

@@ -8,6 +8,8 @@ mod document;
 mod env_file;
 mod environment;
 mod error;
+#[doc(hidden)]
+pub mod gateway;
 mod include;
 mod invocation;
 mod keys;

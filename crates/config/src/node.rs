@@ -7,10 +7,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::bus::Reads;
+use crate::gateway::GatewayConfig;
 use crate::launch::Withheld;
 use crate::section::Section;
 use crate::template::{Scope, Template};
-use crate::values::{make_name, parse_name};
+use crate::values::{make_name, parse_address, parse_name};
 use crate::{BusConfig, ConfigError, ModuleConfig, environment};
 
 /// Everything that a node is told. All paths are absolute.
@@ -31,6 +32,9 @@ pub struct Config {
     pub events: EventsConfig,
     /// Where metrics and health checks are served.
     pub http_listen: Option<SocketAddr>,
+    /// The `[gateway]` table.
+    #[doc(hidden)]
+    pub gateway: Option<GatewayConfig>,
     /// The modules, by name.
     pub modules: BTreeMap<String, Arc<ModuleConfig>>,
     /// Every configuration file that was read.
@@ -66,6 +70,7 @@ impl Config {
     pub(crate) fn read(root: &Section, modules: Vec<ModuleConfig>) -> Result<Self, ConfigError> {
         let mut reads = Reads::default();
         let bus = BusConfig::read(&root.section("bus")?, &mut reads)?;
+        let gateway = GatewayConfig::read(&root.section("gateway")?, &mut reads)?;
         reads.variables.extend(modules.iter().flat_map(|module| module.bus_reads.variables.clone()));
         let withheld = Withheld::new(&reads.variables);
         let modules = modules.into_iter().map(|mut module| {
@@ -87,6 +92,7 @@ impl Config {
                 publish_timeout: events.duration("publish_timeout")?,
             },
             http_listen: root.section("http")?.optional("listen", |text| parse_address(&expand(text)?))?,
+            gateway,
             modules: modules.collect(),
             files: Vec::new(),
             notes: Vec::new(),
@@ -97,9 +103,4 @@ impl Config {
 
 fn host_name() -> String {
     make_name(&rustix::system::uname().nodename().to_string_lossy(), "node")
-}
-
-fn parse_address(text: &str) -> Result<SocketAddr, String> {
-    let address = text.strip_prefix("localhost:").map_or_else(|| text.to_owned(), |port| format!("127.0.0.1:{port}"));
-    address.parse().map_err(|_| format!("{text:?} is not an IP address and a port, such as \"127.0.0.1:9464\""))
 }

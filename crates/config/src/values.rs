@@ -1,5 +1,6 @@
 //! The small syntaxes of values: durations, sizes, names and subject patterns.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 /// Far beyond any real timeout, and far below what overflows an `Instant`.
@@ -69,4 +70,9 @@ pub(crate) fn parse_subject_pattern(text: &str) -> Result<String, String> {
             "{text:?} is not a subject pattern: write words between dots, `*` for one word, a last `>` for the rest"
         ))
     }
+}
+
+pub(crate) fn parse_address(text: &str) -> Result<SocketAddr, String> {
+    let address = text.strip_prefix("localhost:").map_or_else(|| text.to_owned(), |port| format!("127.0.0.1:{port}"));
+    address.parse().map_err(|_| format!("{text:?} is not an IP address and a port, such as \"127.0.0.1:9464\""))
 }

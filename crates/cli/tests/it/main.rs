@@ -11,6 +11,7 @@ mod confinement;
 mod conformance;
 mod crashes;
 mod deploy;
+mod door;
 mod durable;
 mod events;
 mod examples;

@@ -1,0 +1,1 @@
+//! Decides what a caller may do at a module.

@@ -1,0 +1,1 @@
+//! The gateway's door: tokens, logins, TLS, and what each caller finds behind it.
