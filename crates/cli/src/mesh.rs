@@ -18,6 +18,13 @@ pub(crate) struct Settings {
     /// Where the node keeps its state, the private bus's URL among it
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
+    /// Call under this name, if the bus's permissions allow it; without one, as anonymous
+    #[arg(long = "as", value_name = "NAME", value_parser = caller_name)]
+    pub(crate) caller: Option<String>,
+}
+
+pub(crate) fn caller_name(text: &str) -> Result<String, String> {
+    if mesh_client::is_caller_name(text) { Ok(text.to_owned()) } else { Err(mesh_protocol::not_a_caller_name(text)) }
 }
 
 impl Settings {
@@ -31,13 +38,13 @@ impl Settings {
     }
 
     pub(crate) async fn connect(&self) -> anyhow::Result<Client> {
-        Ok(mesh_runtime::connect(&self.load()?).await?)
+        Ok(mesh_runtime::connect_as(&self.load()?, self.caller.as_deref()).await?)
     }
 
     /// The node that `serve` with these settings would be; or if they name none, the only one on the bus.
     pub(crate) async fn own_node(&self) -> anyhow::Result<(Client, String)> {
         let config = self.load()?;
-        let client = mesh_runtime::connect(&config).await?;
+        let client = mesh_runtime::connect_as(&config, self.caller.as_deref()).await?;
         let unnamed = self.node.is_none() && self.config.is_none() && std::env::var_os("MESH_TOOLS_NODE").is_none();
         if unnamed && let [only] = &client.catalogues().await?[..] {
             return Ok((client, only.node.clone()));
@@ -52,7 +59,7 @@ impl Settings {
         if self.bus.is_some() || config.bus.urls.is_empty() {
             return self.own_node().await;
         }
-        Ok((mesh_runtime::connect(&config).await?, config.node))
+        Ok((mesh_runtime::connect_as(&config, self.caller.as_deref()).await?, config.node))
     }
 
     /// The node given with `--node`, or else all that serve `module`, or else all.

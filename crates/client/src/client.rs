@@ -3,6 +3,7 @@
 use crate::inbox::Inbox;
 use crate::pieces::Assembly;
 use crate::refusals::{RefusalWatch, Refusals};
+use crate::speaker::Speaker;
 use crate::{Address, Error, header};
 use async_nats::{HeaderMap, Message, StatusCode, Subscriber};
 use bytes::Bytes;
@@ -28,6 +29,9 @@ pub struct Client(Arc<Handle>);
 struct Handle {
     nats: async_nats::Client,
     subjects: Subjects,
+    speaker: Speaker,
+    /// Those that it calls on: under its name, if it has one.
+    own_subjects: Subjects,
     jetstream_domain: Option<String>,
     /// `None` on a connection that somebody else has made.
     refusals: Option<Refusals>,
@@ -73,6 +77,8 @@ impl Client {
         Self(Arc::new(Handle {
             nats,
             subjects: Subjects::new("mesh"),
+            speaker: Speaker::default(),
+            own_subjects: Subjects::new("mesh"),
             jetstream_domain: None,
             refusals,
             inbox: Arc::default(),
@@ -91,8 +97,22 @@ impl Client {
     pub fn with_prefix(mut self, prefix: &str) -> Self {
         let handle = Arc::make_mut(&mut self.0);
         handle.subjects = Subjects::new(prefix);
+        handle.own_subjects = subjects_of(&handle.speaker, &handle.subjects);
         handle.inbox = Arc::default();
         self
+    }
+
+    /// Another handle on the same connection and inbox.
+    pub(crate) fn with_speaker(&self, speaker: Speaker) -> Self {
+        Self(Arc::new(Handle {
+            nats: self.0.nats.clone(),
+            subjects: self.0.subjects.clone(),
+            own_subjects: subjects_of(&speaker, &self.0.subjects),
+            speaker,
+            jetstream_domain: self.0.jetstream_domain.clone(),
+            refusals: self.0.refusals.clone(),
+            inbox: self.0.inbox.clone(),
+        }))
     }
 
     /// The connection.
@@ -103,6 +123,14 @@ impl Client {
     /// The mesh's subjects.
     pub fn subjects(&self) -> &Subjects {
         &self.0.subjects
+    }
+
+    pub(crate) fn speaker(&self) -> &Speaker {
+        &self.0.speaker
+    }
+
+    pub(crate) fn own_subjects(&self) -> &Subjects {
+        &self.0.own_subjects
     }
 
     pub(crate) fn jetstream_domain(&self) -> Option<&str> {
@@ -131,6 +159,9 @@ impl Client {
         headers.insert(header::ACCEPT_PIECES, "true");
         for (name, value) in more {
             headers.insert(*name, *value);
+        }
+        if self.subjects().caller_token(&subject).is_some() {
+            self.speaker().add_headers(&mut headers);
         }
 
         let refusals = self.watch_refusals();
@@ -200,6 +231,10 @@ impl Client {
         }
         Ok(gathered)
     }
+}
+
+fn subjects_of(speaker: &Speaker, mesh: &Subjects) -> Subjects {
+    speaker.name.as_ref().map_or_else(|| mesh.clone(), |name| mesh.of_caller(name))
 }
 
 /// A request that has been sent.

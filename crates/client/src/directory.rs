@@ -49,14 +49,15 @@ pub fn with_values(entry: RawEntry) -> ModuleEntry {
 impl Client {
     /// Every node's whole catalogue, by node name.
     pub async fn catalogues(&self) -> Result<Vec<Catalogue>, Error> {
-        let mut catalogues: Vec<Catalogue<RawEntry>> = self.gather(self.subjects().catalogue(), &[], |_| false).await?;
+        let mut catalogues: Vec<Catalogue<RawEntry>> =
+            self.gather(self.own_subjects().catalogue(), &[], |_| false).await?;
         catalogues.sort_by(|a, b| a.node.cmp(&b.node));
         // A node that is moving to another server answers on both.
         catalogues.dedup_by(|a, b| a.node == b.node);
 
         for catalogue in &mut catalogues {
             while let Some(after) = catalogue.next.take() {
-                let subject = self.subjects().of_node(&catalogue.node).catalogue();
+                let subject = self.own_subjects().of_node(&catalogue.node).catalogue();
                 let page = self.ask(subject, encode(&PageRequest { after })?, FIRST_ANSWER);
                 let left = || Error::Unanswered(format!("{} left in the middle of its catalogue", catalogue.node));
                 let page: Catalogue<RawEntry> = page.await?.ok_or_else(left)?;
@@ -84,7 +85,7 @@ impl Client {
         enough: impl Fn(&RawEntry) -> bool,
     ) -> Result<Vec<ModuleEntry>, Error> {
         owner.check_name()?;
-        let mut entries = self.gather(owner.entry_subject(self.subjects()), &[], enough).await?;
+        let mut entries = self.gather(owner.entry_subject(self.own_subjects()), &[], enough).await?;
         if entries.is_empty() {
             return Err(self.explain_missing(owner).await);
         }
@@ -96,7 +97,7 @@ impl Client {
 
     /// Entries without their tools.
     pub(crate) async fn brief_entries(&self, owner: Owner<'_>) -> Result<Vec<RawEntry>, Error> {
-        self.gather(owner.entry_subject(self.subjects()), &[(header::BRIEF, "true")], |_| false).await
+        self.gather(owner.entry_subject(self.own_subjects()), &[(header::BRIEF, "true")], |_| false).await
     }
 
     /// The brief entry of one copy that takes calls on a tool's subject. It needs no right but that to call the tool.
@@ -113,8 +114,12 @@ impl Client {
         };
         let Ok(catalogues) = self.catalogues().await else { return Error::Missing(what) };
         if catalogues.is_empty() {
-            let subject = self.subjects().catalogue();
-            return Error::Missing(format!("{what}; the bus is up, but no node answers on {subject}"));
+            let subject = self.own_subjects().catalogue();
+            let mut message = format!("{what}; the bus is up, but no node answers on {subject}");
+            if self.speaker().name.is_some() {
+                message += " (a node of an older release, or under its permissions, serves no named caller)";
+            }
+            return Error::Missing(message);
         }
 
         let modules: Vec<_> = catalogues.iter().flat_map(|catalogue| &catalogue.modules).collect();

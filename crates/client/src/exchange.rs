@@ -6,8 +6,8 @@ use crate::options::{Options, Target};
 use crate::patience::{Limit, Patience, QUICK_CALL};
 use crate::pieces::Assembly;
 use crate::question::{Notification, Question};
-use crate::{Client, Error, header, refusals};
-use async_nats::{Message, StatusCode, Subject};
+use crate::{Client, Error, header, refusals, sticky};
+use async_nats::{HeaderMap, Message, StatusCode, Subject};
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -70,12 +70,15 @@ enum Turn {
 }
 
 impl Exchange {
-    pub(crate) async fn start(client: &Client, options: Options, body: Bytes) -> Result<Self, Error> {
-        let subject = Subject::from(options.subject(client.subjects())?);
+    pub(crate) async fn start(client: &Client, mut options: Options, body: Bytes) -> Result<Self, Error> {
+        if let Some(session) = &client.speaker().session {
+            sticky::locate(client, session, &mut options).await?;
+        }
+        let subject = Subject::from(options.subject(client.own_subjects())?);
         let slot = client.inbox().await?.slot(subject.clone(), options.session);
 
         let reply_to = slot.reply_to();
-        let headers = options.headers(&slot, &reply_to)?;
+        let headers = options.headers(client.speaker(), &slot, &reply_to)?;
         let sent = client.nats().publish_with_reply_and_headers(subject.clone(), reply_to, headers, body.clone());
         sent.await.map_err(Error::bus)?;
 
@@ -121,7 +124,12 @@ impl Exchange {
             };
 
             if let Some(step) = step {
-                if matches!(step, Step::Done(_)) {
+                if let Step::Done(outcome) = &step {
+                    if let (Err(error), Some(place), Some(session)) =
+                        (outcome, &self.options.place, &self.client.speaker().session)
+                    {
+                        sticky::note_error(session, place, error);
+                    }
                     self.background = Box::pin(std::future::pending());
                     self.body = Bytes::new();
                     if self.options.takes_questions {
@@ -156,6 +164,9 @@ impl Exchange {
             return Ok(None);
         }
 
+        if let Some(session) = &self.client.speaker().session {
+            sticky::note_reply(session, &self.options, message);
+        }
         let Some(body) = whole_body(&mut self.assembly, message)? else { return Ok(None) };
         let get = |name| header::get(message.headers.as_ref(), name);
         Ok(Some(Reply {
@@ -172,7 +183,7 @@ impl Exchange {
         self.is_open = true;
 
         let reply_to = self.slot.reply_to();
-        let headers = self.options.headers(&self.slot, &reply_to)?;
+        let headers = self.options.headers(self.client.speaker(), &self.slot, &reply_to)?;
         let (nats, subject, body) = (self.client.nats().clone(), self.subject.clone(), self.body.clone());
         Ok(Box::pin(async move {
             sleep(RESEND).await;
@@ -184,7 +195,10 @@ impl Exchange {
     fn explain_missing(&self) -> BoxFuture<'static, Turn> {
         let (client, options) = (self.client.clone(), self.options.clone());
         Box::pin(async move {
-            let Options { target, name, node, .. } = &options;
+            let Options { target, name, node, place, .. } = &options;
+            if let (Some(place), Some(node)) = (place, node) {
+                return Turn::Failed(sticky::node_is_gone(&place.module, node));
+            }
             if *target == Target::Method
                 && let Ok(entries) = client.brief_entries(options.owner()).await
                 && entries.iter().any(|entry| !entry.stopping && node.as_ref().is_none_or(|node| *node == entry.node))
@@ -240,8 +254,10 @@ impl Drop for Exchange {
     fn drop(&mut self) {
         if self.is_open {
             // With a full outbound queue the call simply runs to its end.
-            let subject = self.client.subjects().cancel(&self.options.name);
-            let publish = self.client.nats().publish(subject, self.slot.reply_to().into());
+            let subject = self.client.own_subjects().cancel(&self.options.name);
+            let mut headers = HeaderMap::new();
+            self.client.speaker().add_headers(&mut headers);
+            let publish = self.client.nats().publish_with_headers(subject, headers, self.slot.reply_to().into());
             tokio::task::unconstrained(publish).now_or_never();
         }
     }

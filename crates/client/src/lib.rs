@@ -29,6 +29,9 @@ mod question;
 mod refusals;
 mod request;
 mod resources;
+mod session;
+mod speaker;
+mod sticky;
 mod subscription;
 
 pub use address::Address;
@@ -37,11 +40,12 @@ pub use error::Error;
 pub use events::Event;
 pub use exchange::Reply;
 pub use mesh_protocol::{
-    Catalogue, DeadLetter, ErrorKind, Failure, LogLevel, ModuleEntry, QUEUE_GROUP, Registration, RpcError, State,
-    Subjects, ToolEntry, UnknownLevel, decode_tool, is_literal, is_name,
+    ANONYMOUS, Catalogue, DeadLetter, ErrorKind, Failure, LogLevel, ModuleEntry, QUEUE_GROUP, Registration, RpcError,
+    State, Subjects, ToolEntry, UnknownLevel, decode_tool, is_caller_name, is_literal, is_name,
 };
 pub use question::{Notification, Question};
 pub use request::{Progress, Request};
+pub use session::Session;
 pub use subscription::Subscription;
 
 #[doc(hidden)]

@@ -43,7 +43,7 @@ impl Node<'_> {
     pub async fn raw_module(&self, module: &str) -> Result<RawEntry, Error> {
         Owner::Module(module).check_name()?;
         self.check_name()?;
-        let subject = self.client.subjects().of_node(self.name).module_entry(module);
+        let subject = self.client.own_subjects().of_node(self.name).module_entry(module);
         let answer = self.client.ask(subject, bytes::Bytes::new(), QUICK).await?;
         answer.ok_or_else(|| Error::Missing(format!("no node named {} is on the bus", self.name)))
     }

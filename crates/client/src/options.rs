@@ -2,6 +2,8 @@
 
 use crate::directory::Owner;
 use crate::inbox::Slot;
+use crate::session::Place;
+use crate::speaker::Speaker;
 use crate::{Error, header};
 use async_nats::{HeaderMap, HeaderName, HeaderValue};
 use mesh_protocol::{Subjects, is_name};
@@ -32,6 +34,9 @@ pub(crate) struct Options {
     pub(crate) takes_notifications: bool,
     pub(crate) takes_questions: bool,
     pub(crate) session: Option<u64>,
+    /// Where the child of the client's [session](crate::Session) is, if the call goes to one.
+    pub(crate) place: Option<Box<Place>>,
+    pub(crate) skips_probe: bool,
     pub(crate) more_headers: Vec<(String, String)>,
 }
 
@@ -48,6 +53,8 @@ impl Options {
             takes_notifications: false,
             takes_questions: false,
             session: None,
+            place: None,
+            skips_probe: false,
             more_headers: Vec::new(),
         }
     }
@@ -74,7 +81,7 @@ impl Options {
         })
     }
 
-    pub(crate) fn headers(&self, slot: &Slot, reply_to: &str) -> Result<HeaderMap, Error> {
+    pub(crate) fn headers(&self, speaker: &Speaker, slot: &Slot, reply_to: &str) -> Result<HeaderMap, Error> {
         let mut headers = HeaderMap::new();
         let mut set = |name, value: &str| headers.insert(HeaderName::from_static(name), value);
 
@@ -96,6 +103,11 @@ impl Options {
         if self.takes_questions {
             set(header::ASK_TO, &slot.ask_to());
         }
+
+        if let Some(child) = self.place.as_ref().and_then(|place| place.child.as_deref()) {
+            set(header::SESSION_CHILD, child);
+        }
+        speaker.add_headers(&mut headers);
 
         for (name, value) in &self.more_headers {
             let parsed = name.parse::<HeaderName>().ok().zip(value.parse::<HeaderValue>().ok());

@@ -48,6 +48,7 @@ impl Patience {
     async fn ask_for_limit(&self) -> Option<Limit> {
         // Every copy gives its entry, also one that is stopping. But the caller's rights or account may not reach them.
         let mut entries = self.client.brief_entries(self.options.owner()).await.unwrap_or_default();
+        entries.retain(|entry| self.options.node.as_ref().is_none_or(|node| *node == entry.node));
         if entries.is_empty() {
             let Ok(probed) = self.client.probe(&self.subject).await else { return Some(Limit::Unknown) };
             entries = probed;

@@ -86,6 +86,13 @@ impl<'a> Request<'a> {
         }
     }
 
+    /// For a module that is known to have no child for each session: spares a session's first call the question.
+    #[doc(hidden)]
+    pub fn skip_probe(mut self) -> Self {
+        self.options.skips_probe = true;
+        self
+    }
+
     /// A deadline shorter than the module's. Without one, the call waits as long as the module allows.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.options.timeout = Some(timeout);

@@ -16,7 +16,7 @@ pub struct BusConfig {
     pub urls: Vec<String>,
     /// The first token of every subject.
     pub prefix: String,
-    /// The first token of the subjects that replies come back on; `None` for NATS's `_INBOX`. Never `prefix`.
+    /// How the subjects begin that replies come back on; `None` for NATS's `_INBOX`. Never `prefix`.
     pub inbox_prefix: Option<String>,
     /// The JetStream domain that holds the streams and leases; `None` for that of the server connected to.
     pub jetstream_domain: Option<String>,
@@ -97,11 +97,12 @@ impl Reads {
 impl BusConfig {
     pub(crate) fn read(bus: &Section, reads: &mut Reads) -> Result<Self, ConfigError> {
         let urls = bus.list("url", |text| parse_urls(&reads.expand(bus, "url", &Template::parse(text)?)?))?;
-        let name = |text: &str| values::parse_name(&Scope::new(bus.env, &bus.dir()).text(&Template::parse(text)?)?);
+        let expand = |text: &str| Scope::new(bus.env, &bus.dir()).text(&Template::parse(text)?);
+        let name = |text: &str| values::parse_name(&expand(text)?);
 
         let prefix = bus.required("prefix", name)?;
-        let inbox_prefix = bus.optional("inbox_prefix", name)?;
-        if inbox_prefix.as_ref() == Some(&prefix) {
+        let inbox_prefix = bus.optional("inbox_prefix", |text| parse_inbox_prefix(&expand(text)?))?;
+        if inbox_prefix.as_ref().is_some_and(|inbox| inbox.split('.').next() == Some(&prefix)) {
             return Err(bus.error("inbox_prefix", "must differ from bus.prefix, or replies would be taken for calls"));
         }
 
@@ -114,6 +115,15 @@ impl BusConfig {
             tls: Tls::read(&bus.section("tls")?, reads)?,
         })
     }
+}
+
+/// One name, or the inbox of a named caller's role, which has that caller's token after it.
+fn parse_inbox_prefix(text: &str) -> Result<String, String> {
+    match text.strip_prefix("_INBOX_as.") {
+        Some(token) if !token.contains('.') => values::parse_caller_name(&token.replace("%2E", "."))?,
+        _ => values::parse_name(text)?,
+    };
+    Ok(text.to_owned())
 }
 
 fn parse_urls(text: &str) -> Result<Vec<String>, String> {

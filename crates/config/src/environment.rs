@@ -73,7 +73,8 @@ pub(crate) fn is_the_nodes_own(name: &str) -> bool {
 }
 
 /// Judged by words, so that `MAX_TOKENS`, `KEYBOARD` and `KEY_FILE` are not masked.
-pub(crate) fn looks_secret(name: &str) -> bool {
+#[doc(hidden)]
+pub fn looks_secret(name: &str) -> bool {
     const ENDINGS: [&str; 8] = ["KEY", "TOKEN", "SECRET", "PASSWORD", "PASSWD", "PASSPHRASE", "CREDENTIAL", "DSN"];
     const WORDS: [&str; 6] = ["PASS", "PAT", "KEYS", "SECRETS", "CREDENTIALS", "AUTHORIZATION"];
     let name = name.to_ascii_uppercase();

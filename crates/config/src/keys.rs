@@ -24,13 +24,15 @@ pub(crate) enum Kind {
     FlagOrList,
     /// Variable names to texts.
     Variables,
+    /// Lists under names that the user picks.
+    Lists,
     Table(&'static [Key]),
     /// Tables under names that the user picks.
     Named(&'static [Key]),
     Tables(&'static [Key]),
 }
 
-use Kind::{Choice, Count, Duration, Flag, FlagOrList, List, Name, Named, Size, Table, Tables, Text, Variables};
+use Kind::{Choice, Count, Duration, Flag, FlagOrList, List, Lists, Name, Named, Size, Table, Tables, Text, Variables};
 
 const MANY: usize = 100_000_000;
 
@@ -52,6 +54,8 @@ pub(crate) const ROOT: &[Key] = &[
     key("bus", Table(BUS), "", "The connection to NATS."),
     key("events", Table(EVENTS), "", "How events are confirmed and kept."),
     key("http", Table(HTTP), "", "Metrics and health checks."),
+    key("callers", Table(CALLERS), "", "Who may speak for others, and who is in which group."),
+    key("audit", Table(AUDIT), "", "Where the record of each call goes."),
     key("gateway", Table(gateway::GATEWAY), "", "The door for MCP clients over HTTP, which `serve` then runs."),
     MODULES,
 ];
@@ -69,7 +73,7 @@ const AUTH: &[Key] = &[CREDS, NKEY, TOKEN, USER, PASSWORD];
 const BUS: &[Key] = &[
     key("url", List, "", "NATS servers: a list, or URLs between commas. Absent: the node runs a private server."),
     key("prefix", Name, "mesh", "The first token of every subject."),
-    key("inbox_prefix", Name, "", "The first token of the subjects that replies come back on. Default: _INBOX."),
+    key("inbox_prefix", Text, "", "How the subjects begin that replies come back on. Default: _INBOX."),
     key("jetstream_domain", Name, "", "The JetStream domain that holds streams and leases, as behind a leaf node."),
     CREDS,
     NKEY,
@@ -95,6 +99,19 @@ const EVENTS: &[Key] = &[
 ];
 
 const HTTP: &[Key] = &[key("listen", Text, "", "The IP address and port of /metrics, /healthz and /readyz.")];
+
+const CALLERS: &[Key] = &[
+    key("delegates", List, "", "The callers that may speak for others. Default: gateway."),
+    key("groups", Lists, "", "The members of each group, beside those that a delegate sends."),
+];
+
+const AUDIT: &[Key] = &[
+    key("file", Text, "", "The file that records are appended to; opened again at each reload."),
+    key("stream", Name, "", "The JetStream stream that keeps records; created if missing."),
+    key("max_age", Duration, "90d", "How long a created stream keeps a record."),
+    key("replicas", Count(1, 5), "1", "How many servers hold a created stream."),
+    key("arguments", Flag, "false", "Record each call's arguments too, with secrets masked."),
+];
 
 pub(crate) const MODULE: &[Key] = &[
     key("command", Text, "", "The bundle: a path, or a name looked up on PATH. Never run through a shell."),
@@ -137,6 +154,9 @@ pub(crate) const MODULE: &[Key] = &[
     key("max_message", Size, "16MiB", "The longest line from the bundle."),
     key("end_wedged", Flag, "true", "End a bundle that has stopped answering."),
     key("replicas", Count(1, 1024), "1", "How many children serve the module."),
+    key("isolate", Choice(&["caller", "session"]), "", "Give each caller, or each session, a child of its own."),
+    key("max_children", Count(1, MANY), "64", "How many such children there may be."),
+    key("access", Tables(RULE), "", "Who may call what. With no rule everyone may; with any, only what one grants."),
     key("start", Choice(&["eager", "lazy"]), "eager", "Launch with the node, or at the first call."),
     key("swap", Choice(&["overlap", "stop-first"]), "overlap", "Whether a new version may run beside the old."),
     key("watch", FlagOrList, "true", "What triggers a swap: the command's file, nothing, or these paths."),
@@ -150,6 +170,16 @@ pub(crate) const MODULE: &[Key] = &[
 ];
 
 const TOOL: &[Key] = &[key("call_timeout", Duration, "", "Replaces the module's call_timeout for this tool.")];
+
+const RULE: &[Key] = &[
+    key("callers", List, "", "Names, glob patterns and group:NAME. No pattern stands for anonymous."),
+    key("tools", List, "", "Glob patterns of the tools that it grants."),
+    key("resources", List, "", "Glob patterns of the URIs that it grants."),
+    key("prompts", List, "", "Glob patterns of the prompts that it grants."),
+    key("read_only", Flag, "false", "Grant only tools that declare readOnlyHint."),
+    key("when", Text, "", "A CEL condition over caller, groups, tool, args and annotations."),
+    key("rate", Text, "", "How often each caller may use it at each node, such as 60/1m."),
+];
 
 const REACTION: &[Key] = &[
     key("event", Text, "", "A subject pattern over <module>.<event>, such as shop.order.*."),

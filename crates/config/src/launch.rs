@@ -100,6 +100,16 @@ impl Launch {
         self.args = args.iter().map(|arg| Template::literal(arg)).collect();
     }
 
+    /// Every value that is evaluated at a launch, with its key. The command comes first.
+    pub(crate) fn templates(&self) -> impl Iterator<Item = (&'static str, &Template)> {
+        let command = [("command", &self.command.template)].into_iter();
+        command
+            .chain(self.args.iter().map(|arg| ("args", arg)))
+            .chain(self.cwd.iter().map(|cwd| ("cwd", &cwd.template)))
+            .chain(self.env.values().map(|value| ("env", value)))
+            .chain(self.env_file.iter().map(|file| ("env_file", &file.template)))
+    }
+
     pub(crate) fn inherits_everything(&self) -> bool {
         self.inherit.is_none()
     }

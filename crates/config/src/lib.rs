@@ -1,8 +1,11 @@
 //! The configuration of a mesh-tools node: our own format and those of MCP clients, layered under the
 //! environment and flags. Knows no process and no bus.
 
+mod access;
+mod audit;
 mod budget;
 mod bus;
+mod callers;
 mod clients;
 mod document;
 mod env_file;
@@ -33,9 +36,18 @@ pub use error::ConfigError;
 pub use invocation::Invocation;
 #[doc(hidden)]
 pub use invocation::{CodeArgument, LOADER_VARIABLES};
-pub use module::{Limits, ModuleConfig, Reaction, Sandbox, SandboxMode, Start, Swap, Watch};
+pub use module::{Isolate, Limits, ModuleConfig, Reaction, Sandbox, SandboxMode, Start, Swap, Watch};
 pub use node::{Config, EventsConfig};
 pub use schema::schema;
 pub use source::Source;
 pub use template::expand;
 pub use values::parse_duration;
+
+#[doc(hidden)]
+pub use {
+    access::{CallerPattern, Condition, Rate, Rule},
+    audit::AuditConfig,
+    callers::Callers,
+    environment::looks_secret,
+    module::callers_files,
+};

@@ -1,6 +1,9 @@
 //! One module's settings.
 
 mod identity;
+mod isolation;
+
+pub use isolation::{Isolate, callers_files};
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -14,7 +17,7 @@ use crate::environment::{self, Environment};
 use crate::launch::{LatePath, Launch, Withheld};
 use crate::section::Section;
 use crate::template::Scope;
-use crate::values::{parse_duration, parse_name, parse_size, parse_subject_pattern};
+use crate::values::{parse_duration, parse_glob, parse_name, parse_size, parse_subject_pattern};
 use crate::{Auth, ConfigError, Invocation, keys};
 
 const OFFERS: [&str; 2] = ["resources", "prompts"];
@@ -88,6 +91,11 @@ pub struct ModuleConfig {
     pub ask_timeout: Duration,
     /// What the node answers `roots/list` with; `None` if it does not.
     pub roots: Option<Vec<PathBuf>>,
+    /// Who gets a child of their own; `None` if callers share the children.
+    pub isolate: Option<Isolate>,
+    /// How many such children there may be.
+    pub max_children: usize,
+    depends_on_caller: bool,
     offer: Option<Vec<String>>,
     pub(crate) launch: Launch,
     pub(crate) bus_reads: Reads,
@@ -284,6 +292,9 @@ impl ModuleConfig {
     pub(crate) fn secret_files_in(&self, env: &Environment) -> Vec<PathBuf> {
         let mut files = self.bus_reads.files.clone();
         files.extend(self.launch.secret_files(self.launch.scope(env, &self.dir)));
+        if self.depends_on_caller {
+            files.extend(self.secret_files_of_any_caller(env));
+        }
         files.into_iter().collect()
     }
 
@@ -316,7 +327,7 @@ impl ModuleConfig {
         if bus.is_present() && auth == Auth::default() {
             return Err(module.error("bus", "needs creds, nkey, token, or user and password"));
         }
-        let config = Self {
+        let mut config = Self {
             name: name.to_owned(),
             dir: module.dir(),
             launch: Launch::read(module)?,
@@ -353,6 +364,9 @@ impl ModuleConfig {
             asks: distinct(module.list("asks", |text| parse_one_of(text, &ASKS))?),
             ask_timeout: module.duration("ask_timeout")?,
             roots: module.list("roots", |text| module.resolve("roots", text))?,
+            isolate: module.optional_choice("isolate", &[Isolate::Caller, Isolate::Session])?,
+            max_children: module.count("max_children")?,
+            depends_on_caller: false,
             offer: module.list("offer", |text| parse_one_of(text, &OFFERS))?,
             allow: module.list("allow", parse_glob)?,
             deny: module.list("deny", parse_glob)?.unwrap_or_default(),
@@ -361,6 +375,7 @@ impl ModuleConfig {
         if config.max_call_timeout.is_some_and(|most| most < config.call_timeout) {
             return Err(module.error("max_call_timeout", "must not be shorter than call_timeout"));
         }
+        config.settle_isolation(module)?;
         Ok(config)
     }
 }
@@ -428,8 +443,4 @@ fn parse_one_of(text: &str, words: &[&str]) -> Result<String, String> {
 
 fn parse_regex(text: &str) -> Result<String, String> {
     regex_lite::Regex::new(text).map(|_| text.to_owned()).map_err(|error| format!("is no regular expression: {error}"))
-}
-
-fn parse_glob(text: &str) -> Result<Pattern, String> {
-    Pattern::new(text).map_err(|error| format!("{text:?} is no glob pattern: {}", error.msg))
 }

@@ -12,7 +12,7 @@ use crate::launch::Withheld;
 use crate::section::Section;
 use crate::template::{Scope, Template};
 use crate::values::{make_name, parse_address, parse_name};
-use crate::{BusConfig, ConfigError, ModuleConfig, environment};
+use crate::{AuditConfig, BusConfig, Callers, ConfigError, ModuleConfig, Rule, environment};
 
 /// Everything that a node is told. All paths are absolute.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,6 +32,15 @@ pub struct Config {
     pub events: EventsConfig,
     /// Where metrics and health checks are served.
     pub http_listen: Option<SocketAddr>,
+    /// The `[callers]` table.
+    #[doc(hidden)]
+    pub callers: Callers,
+    /// The access rules of each module that has any.
+    #[doc(hidden)]
+    pub access: BTreeMap<String, Vec<Rule>>,
+    /// The `[audit]` table.
+    #[doc(hidden)]
+    pub audit: Option<AuditConfig>,
     /// The `[gateway]` table.
     #[doc(hidden)]
     pub gateway: Option<GatewayConfig>,
@@ -92,6 +101,9 @@ impl Config {
                 publish_timeout: events.duration("publish_timeout")?,
             },
             http_listen: root.section("http")?.optional("listen", |text| parse_address(&expand(text)?))?,
+            callers: Callers::read(&root.section("callers")?)?,
+            access: BTreeMap::new(),
+            audit: AuditConfig::read(&root.section("audit")?)?,
             gateway,
             modules: modules.collect(),
             files: Vec::new(),

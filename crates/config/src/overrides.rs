@@ -71,6 +71,11 @@ pub(crate) fn locate(text: &str, keys: &[Key], table: Option<&Table>) -> Option<
         let mut parts = match key.kind {
             Kind::Table(keys) => locate(after(text, key.name)?, keys, inner)?,
             Kind::Variables => vec![after(text, key.name)?.to_owned()],
+            Kind::Lists => {
+                let rest = after(text, key.name)?;
+                let known = inner.into_iter().flat_map(Table::keys).find(|name| spelling(name) == spelling(rest));
+                vec![known.cloned().unwrap_or_else(|| rest.to_ascii_lowercase())]
+            }
             Kind::Named(keys) => {
                 let rest = after(text, key.name)?;
                 let known = inner.into_iter().flat_map(Table::keys).find(|name| after(rest, name).is_some()).cloned();

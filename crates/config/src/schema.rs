@@ -13,6 +13,7 @@ pub fn schema() -> Value {
     modules["propertyNames"] = shape(&Kind::Name);
     modules["additionalProperties"]["required"] = json!(["command"]);
     modules["additionalProperties"]["properties"]["on"]["items"]["required"] = json!(["event", "tool"]);
+    modules["additionalProperties"]["properties"]["access"]["items"]["required"] = json!(["callers"]);
     root
 }
 
@@ -42,6 +43,7 @@ fn shape(kind: &Kind) -> Value {
         Kind::List => json!({"type": ["array", "string"], "items": {"type": "string"}}),
         Kind::FlagOrList => json!({"type": ["boolean", "array", "string"], "items": {"type": "string"}}),
         Kind::Variables => json!({"type": "object", "additionalProperties": {"type": "string"}}),
+        Kind::Lists => json!({"type": "object", "additionalProperties": shape(&Kind::List)}),
         Kind::Table(keys) => table(keys),
         Kind::Named(keys) => json!({"type": "object", "additionalProperties": table(keys)}),
         Kind::Tables(keys) => json!({"type": "array", "items": table(keys)}),

@@ -52,6 +52,15 @@ impl<'a> Section<'a> {
         self.table.is_some()
     }
 
+    pub(crate) fn has(&self, name: &str) -> bool {
+        self.value(name).is_some()
+    }
+
+    /// Whether the key is written with nothing after it, which otherwise reads as absent.
+    pub(crate) fn is_null(&self, name: &str) -> bool {
+        self.table.is_some_and(|table| table.contains_key(name)) && !self.has(name)
+    }
+
     pub(crate) fn error(&self, name: &str, problem: impl Into<String>) -> ConfigError {
         self.error_at(self.value(name), &join(&self.at, name), problem)
     }
@@ -130,8 +139,12 @@ impl<'a> Section<'a> {
 
     /// `variants` are in the order of the key's choices.
     pub(crate) fn choice<T: Copy>(&self, name: &str, variants: &[T]) -> Read<T> {
+        self.optional_choice(name, variants)?.ok_or_else(|| self.error(name, "is missing"))
+    }
+
+    pub(crate) fn optional_choice<T: Copy>(&self, name: &str, variants: &[T]) -> Read<Option<T>> {
         let Kind::Choice(choices) = self.key(name).kind else { unreachable!("{name} is no choice") };
-        self.required(name, |text| match choices.iter().position(|choice| *choice == text) {
+        self.optional(name, |text| match choices.iter().position(|choice| *choice == text) {
             Some(index) => Ok(variants[index]),
             None => Err(format!("must be {}, not {text:?}", choices.join(" or "))),
         })
@@ -147,9 +160,29 @@ impl<'a> Section<'a> {
     }
 
     /// A list. A lone string in a file is one item; a variable separates its items by commas.
-    pub(crate) fn list<T>(&self, name: &str, mut parse: impl FnMut(&str) -> Result<T, String>) -> Read<Option<Vec<T>>> {
-        let Some(value) = self.value(name) else { return Ok(None) };
-        let key = join(&self.at, name);
+    pub(crate) fn list<T>(&self, name: &str, parse: impl FnMut(&str) -> Result<T, String>) -> Read<Option<Vec<T>>> {
+        self.value(name).map(|value| self.items(name, &join(&self.at, name), value, parse)).transpose()
+    }
+
+    /// A table of lists under names that the user picks.
+    pub(crate) fn named_lists<T>(
+        &self,
+        name: &str,
+        parse: impl Fn(&str) -> Result<T, String>,
+    ) -> Read<Vec<(&'a str, Vec<T>)>> {
+        let at = join(&self.at, name);
+        let entries = self.entries(name)?.into_iter().filter(|(_, value)| !matches!(value.kind, ValueKind::Nil));
+        entries.map(|(entry, value)| Ok((entry, self.items(name, &join(&at, entry), value, &parse)?))).collect()
+    }
+
+    /// The list `value`, which belongs to the key `name` and is found at `key`.
+    fn items<T>(
+        &self,
+        name: &str,
+        key: &str,
+        value: &Value,
+        mut parse: impl FnMut(&str) -> Result<T, String>,
+    ) -> Read<Vec<T>> {
         let texts: Vec<String> = match &value.kind {
             ValueKind::String(text) if value.origin().is_some() => text.split(',').map(|i| i.trim().into()).collect(),
             ValueKind::String(text) if name == "args" && text.contains(char::is_whitespace) => {
@@ -160,12 +193,12 @@ impl<'a> Section<'a> {
                 let items = items.iter().enumerate();
                 items.map(|(index, item)| self.verbatim(item, &format!("{key}[{index}]"))).collect::<Read<_>>()?
             }
-            _ => return Err(self.error(name, "must be a list of strings")),
+            _ => return Err(self.error_at(Some(value), key, "must be a list of strings")),
         };
         let parsed = texts.iter().enumerate().map(|(index, text)| {
             parse(text).map_err(|problem| self.error_at(Some(value), &format!("{key}[{index}]"), problem))
         });
-        parsed.collect::<Read<_>>().map(Some)
+        parsed.collect()
     }
 
     /// For a key that takes a flag or a list: the flag, unless it is a list.

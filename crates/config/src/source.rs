@@ -11,7 +11,7 @@ use crate::module::{placeholder_table, split_command};
 use crate::overrides::{self, Names, Override};
 use crate::section::Section;
 use crate::values::{LONGEST_NAME, make_name, parse_name};
-use crate::{Config, ConfigError, ModuleConfig, include, keys};
+use crate::{Config, ConfigError, ModuleConfig, Rule, include, keys};
 
 /// Where a configuration comes from: the command line's flags. They beat the environment, which beats the file.
 #[derive(Clone, Default)]
@@ -60,6 +60,7 @@ impl Source {
 
         let seat_lease = root.duration("seat_lease")?;
         let mut modules = Vec::new();
+        let mut access = BTreeMap::new();
         for (name, Definition { file, table }) in &found.modules {
             let section = Section::new(file, env, join("modules", name), Some(table), keys::MODULE)?;
             let mut module = ModuleConfig::read(name, &section, seat_lease)?;
@@ -69,9 +70,16 @@ impl Source {
                 module.launch.take_literally(program, args);
             }
             modules.push(module);
+
+            let rules = Rule::read_all(&section)?;
+            if !rules.is_empty() {
+                access.insert(name.clone(), rules);
+            }
         }
         let mut config = Config::read(&root, modules)?;
-        (config.files, config.notes) = (found.files, found.notes);
+        config.access = access;
+        config.files = found.files;
+        config.notes = found.notes;
         Ok(config)
     }
 

@@ -3,6 +3,8 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use glob::Pattern;
+
 /// Far beyond any real timeout, and far below what overflows an `Instant`.
 const LONGEST: Duration = Duration::from_secs(100 * 366 * 24 * 60 * 60);
 const LARGEST: u64 = 1 << 50;
@@ -51,6 +53,15 @@ pub(crate) fn parse_name(text: &str) -> Result<String, String> {
     }
 }
 
+pub(crate) fn parse_caller_name(text: &str) -> Result<String, String> {
+    let fits = |c: char| c.is_ascii_alphanumeric() || "_.@+-".contains(c);
+    if text.len() <= 128 && text.starts_with(|c: char| c.is_ascii_alphanumeric()) && text.chars().all(fits) {
+        Ok(text.to_owned())
+    } else {
+        Err(format!("{text:?} is not a caller's name: use a letter or digit, and then up to 127 of those or _ . @ + -"))
+    }
+}
+
 /// The valid name closest to `text`, or `fallback` if nothing of it can stay.
 pub(crate) fn make_name(text: &str, fallback: &str) -> String {
     let words: Vec<_> = text.split(|c| !fits_a_name(c)).filter(|word| !word.is_empty()).collect();
@@ -75,4 +86,8 @@ pub(crate) fn parse_subject_pattern(text: &str) -> Result<String, String> {
 pub(crate) fn parse_address(text: &str) -> Result<SocketAddr, String> {
     let address = text.strip_prefix("localhost:").map_or_else(|| text.to_owned(), |port| format!("127.0.0.1:{port}"));
     address.parse().map_err(|_| format!("{text:?} is not an IP address and a port, such as \"127.0.0.1:9464\""))
+}
+
+pub(crate) fn parse_glob(text: &str) -> Result<Pattern, String> {
+    Pattern::new(text).map_err(|error| format!("{text:?} is no glob pattern: {}", error.msg))
 }

@@ -12,7 +12,10 @@ use serde_json::Value;
 
 /// What this release's nodes can do that the first release's could not.
 #[doc(hidden)]
-pub const FEATURES: [&str; 4] = ["mcp", "params", "notify", "ask"];
+pub const FEATURES: [&str; 5] = ["mcp", "params", "notify", "ask", CALLERS_FEATURE];
+/// Names, access rules and children for each caller.
+#[doc(hidden)]
+pub const CALLERS_FEATURE: &str = "callers";
 
 /// One node's modules.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -119,6 +122,12 @@ pub struct ModuleEntry<Json = Value> {
     /// What the bundle may ask its callers, such as `elicitation`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub asks: Vec<String>,
+    /// Whether it has access rules or needs a name, so that callers may see different parts of it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub restricted: bool,
+    /// `caller` or `session`, if it has a child for each.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub isolate: Option<String>,
     /// Whether it takes no new calls, and only answers those that it has.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub stopping: bool,
@@ -147,6 +156,8 @@ impl<Json> ModuleEntry<Json> {
             instructions: None,
             server_info: None,
             asks: Vec::new(),
+            restricted: false,
+            isolate: None,
             stopping: false,
             longest_call_ms: None,
             registrations: Vec::new(),
@@ -179,6 +190,8 @@ impl<Json> ModuleEntry<Json> {
             instructions: self.instructions,
             server_info: self.server_info.map(&convert),
             asks: self.asks,
+            restricted: self.restricted,
+            isolate: self.isolate,
             stopping: self.stopping,
             longest_call_ms: self.longest_call_ms,
             registrations: self.registrations.into_iter().map(|group| group.map_json(&convert)).collect(),

@@ -14,7 +14,7 @@ pub enum ErrorKind {
     UnknownTool,
     /// The tool ran, and its reply does not fit the bus.
     TooLarge,
-    /// The queue was full, or the deadline passed in it. The tool did not run.
+    /// The queue was full, the deadline passed in it, or the caller is past a rule's rate. The tool did not run.
     Busy,
     /// The caller withdrew the call. The tool may have run.
     Cancelled,
@@ -26,6 +26,10 @@ pub enum ErrorKind {
     Unavailable,
     /// The bundle did not answer in time. The tool may have run.
     Timeout,
+    /// No access rule grants the call, or the module needs a named caller. The tool did not run.
+    Forbidden,
+    /// The child that held the caller's session has ended. The tool did not run, and the next call begins anew.
+    SessionLost,
     /// A kind that is newer than this crate.
     #[serde(other)]
     Other,
@@ -36,7 +40,9 @@ impl ErrorKind {
     pub fn code(self) -> u16 {
         match self {
             Self::BadRequest => 400,
+            Self::Forbidden => 403,
             Self::UnknownTool => 404,
+            Self::SessionLost => 410,
             Self::TooLarge => 413,
             Self::Busy => 429,
             Self::Cancelled => 499,
@@ -70,6 +76,9 @@ pub struct Failure {
     /// If the bundle answered with a JSON-RPC error: the rest of that error.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rpc: Option<Box<RpcError>>,
+    /// If the caller is past a rule's rate: in how many milliseconds it will be let in again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retry_after_ms: Option<u64>,
 }
 
 /// What a JSON-RPC error has beside its message.
@@ -109,6 +118,6 @@ pub struct FailureBody {
 impl FailureBody {
     pub fn new(kind: ErrorKind, message: &str, module: &str, node: &str) -> Self {
         let (message, module, node) = (message.to_owned(), module.to_owned(), node.to_owned());
-        Self { error: Failure { kind, message, module, node, rpc: None } }
+        Self { error: Failure { kind, message, module, node, rpc: None, retry_after_ms: None } }
     }
 }

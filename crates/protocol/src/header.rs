@@ -28,6 +28,18 @@ pub const BRIEF: &str = "Mesh-Brief";
 /// On a request for a module or a seat: only a copy that works is to answer, with an empty body. On a call
 /// whose [`TIMEOUT_MS`] is 0: the answer is the module's entry without tools.
 pub const PROBE: &str = "Mesh-Probe";
+/// On a delegate's request: the caller that it speaks for.
+pub const CALLER: &str = "Mesh-Caller";
+/// On a delegate's request: that caller's groups, between commas, each percent-encoded.
+pub const GROUPS: &str = "Mesh-Groups";
+/// On a delegate's request for the catalogue or an entry: `true` asks for all that any caller could see.
+pub const UNFILTERED: &str = "Mesh-Unfiltered";
+/// On a request: which of its caller's sessions it belongs to.
+pub const SESSION: &str = "Mesh-Session";
+/// On a reply from a session's own child: a token for that child. On a request: no other child may take it.
+pub const SESSION_CHILD: &str = "Mesh-Session-Child";
+/// On a failure: in how many milliseconds a rule's `rate` will let the caller in again.
+pub const RETRY_AFTER_MS: &str = "Mesh-Retry-After-Ms";
 /// On a reply: how many parts of the tool's result it leaves out.
 pub const OMITTED_PARTS: &str = "Mesh-Omitted-Parts";
 /// On a message to the reply subject: `true` says that it is a report of progress, and not yet the reply.

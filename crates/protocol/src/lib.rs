@@ -2,7 +2,10 @@
 //!
 //! Programs use it through `mesh-client`, which re-exports the released part. Hidden items are for the node alone.
 
+#[doc(hidden)]
+pub mod audit;
 mod call_headers;
+mod caller;
 mod catalogue;
 #[doc(hidden)]
 pub mod cloud_events;
@@ -16,6 +19,7 @@ mod record;
 mod route;
 mod subject;
 
+pub use caller::{ANONYMOUS, is_caller_name};
 pub use catalogue::{Catalogue, ModuleEntry, Registration, State, ToolEntry};
 pub use error::{ErrorKind, Failure, RpcError};
 pub use log_level::{LogLevel, UnknownLevel};
@@ -25,7 +29,9 @@ pub use subject::{QUEUE_GROUP, Subjects, decode_tool, is_literal, is_name};
 #[doc(hidden)]
 pub use {
     call_headers::{CallHeaders, HeaderError, trace_context},
-    catalogue::{FEATURES, PageRequest},
+    caller::{Claims, FalseClaim, Identity, NODE_CALLER, Origin},
+    caller::{caller_inbox, encode_groups, is_session_id, not_a_caller_name},
+    catalogue::{CALLERS_FEATURE, FEATURES, PageRequest},
     error::FailureBody,
     method::Method,
     nearest::nearest,

@@ -4,7 +4,7 @@ use crate::subject::{Subjects, decode_tool};
 use std::borrow::Cow;
 
 /// A subject that a node understands. One that is addressed to a single node reads like the shared one, since the
-/// subscription has already chosen the node.
+/// subscription has already chosen the node. So does one under a caller's name, which [`Subjects::caller_token`] finds.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[doc(hidden)]
 pub enum Route<'a> {
@@ -43,9 +43,8 @@ impl<'a> Route<'a> {
 
         let rest = subjects.strip_prefix(subject)?;
         match split_token(rest) {
+            Some(("as", rest)) => Self::for_named_caller(split_token(rest)?.1),
             Some(("node", rest)) => Self::for_one_node(split_token(rest)?.1),
-            Some(("cancel", name)) => Some(Self::Cancel { name: one_token(name)? }),
-            Some(("seats", seat)) => Some(Self::SeatEntry { seat: one_token(seat)? }),
             Some(("event", name)) => Some(Self::Event { name }),
             _ => Self::for_any_node(rest),
         }
@@ -54,6 +53,14 @@ impl<'a> Route<'a> {
     /// Whether it is for a bundle to answer.
     pub fn is_call(&self) -> bool {
         matches!(self, Self::Tool { .. } | Self::Seat { .. } | Self::Mcp { .. })
+    }
+
+    /// Reads what follows `mesh.as.<caller>.`. That is never a command.
+    fn for_named_caller(rest: &'a str) -> Option<Self> {
+        match split_token(rest) {
+            Some(("node", rest)) => Self::for_any_node(split_token(rest)?.1),
+            _ => Self::for_any_node(rest),
+        }
     }
 
     /// Reads what follows `mesh.node.<node>.`.
@@ -81,6 +88,8 @@ impl<'a> Route<'a> {
                 Some(Self::Mcp { module, method })
             }
             Some(("tools", module)) => Some(Self::ModuleEntry { module: one_token(module)? }),
+            Some(("cancel", name)) => Some(Self::Cancel { name: one_token(name)? }),
+            Some(("seats", seat)) => Some(Self::SeatEntry { seat: one_token(seat)? }),
             None if rest == "tools" => Some(Self::Catalogue),
             _ => None,
         }

@@ -1,5 +1,6 @@
 //! Every subject of the mesh, and how names are written into them.
 
+use crate::caller::DOT;
 use std::borrow::Cow;
 
 /// The queue group of every shared subject.
@@ -76,6 +77,18 @@ impl Subjects {
         Self(format!("{}.node.{node}", self.0))
     }
 
+    /// The subjects on which a caller speaks under its name: those of tools, seats, other methods, the catalogue and
+    /// cancellations. [`Subjects::of_node`] may follow.
+    pub fn of_caller(&self, caller: &str) -> Self {
+        Self([&self.0, ".as.", &caller.replace('.', DOT)].concat())
+    }
+
+    /// The token that follows `as.` in a subject.
+    #[doc(hidden)]
+    pub fn caller_token<'a>(&self, subject: &'a str) -> Option<&'a str> {
+        self.strip_prefix(subject)?.strip_prefix("as.")?.split('.').next()
+    }
+
     /// A module's tool.
     pub fn tool(&self, module: &str, tool: &str) -> String {
         [&self.0, ".tool.", module, ".", &encode_tool(tool)].concat()
@@ -119,6 +132,12 @@ impl Subjects {
     /// The events that a module gave up reacting to.
     pub fn dead(&self, module: &str) -> String {
         format!("{}.dead.{module}", self.0)
+    }
+
+    /// A node's records for the audit stream.
+    #[doc(hidden)]
+    pub fn audit(&self, node: &str) -> String {
+        format!("{}.audit.{node}", self.0)
     }
 
     /// An operator's command to a node.

@@ -27,7 +27,7 @@ pub use admin::permissions::server_configuration;
 pub use admin::reload::hidden_files;
 #[doc(hidden)]
 pub use bus::connect::check_credentials;
-pub use bus::connect::{check_bus, connect};
+pub use bus::connect::{check_bus, connect, connect_as};
 pub use catalogue::describe;
 pub use serve::serve;
 

@@ -5,6 +5,7 @@ use async_nats::{ConnectError, ConnectErrorKind, ConnectOptions, Event};
 use mesh_client::{Address, Client};
 use mesh_config::{Auth, BusConfig, Config};
 use mesh_process::{FileAccess, with_files};
+use mesh_protocol::{ANONYMOUS, caller_inbox, is_caller_name, not_a_caller_name};
 use parking_lot::Mutex;
 use std::error::Error as _;
 use std::io;
@@ -55,14 +56,29 @@ pub(crate) struct Connector {
 
 /// Connects to the mesh as a caller: to the configured bus, or else to the private bus of the node on this machine.
 pub async fn connect(config: &Config) -> Result<Client, mesh_client::Error> {
+    connect_as(config, None).await
+}
+
+/// As [`connect`], under a name if one is given. Replies then come to that name's inbox, unless `bus.inbox_prefix` is set.
+pub async fn connect_as(config: &Config, caller: Option<&str>) -> Result<Client, mesh_client::Error> {
+    let caller = caller.filter(|name| *name != ANONYMOUS);
+    let mut bus = config.bus.clone();
+    if let Some(name) = caller {
+        if !is_caller_name(name) {
+            return Err(mesh_client::Error::Invalid(not_a_caller_name(name)));
+        }
+        bus.inbox_prefix.get_or_insert_with(|| caller_inbox(name));
+    }
+
     let mut urls = config.bus.urls.clone();
     if urls.is_empty() {
         urls.push(private::read_url(&config.state_dir).map_err(mesh_client::Error::Bus)?);
     }
     let address = Address::parse(urls.iter().map(String::as_str))?;
 
-    let options = options::read(&config.bus, &FileAccess::default()).map_err(mesh_client::Error::Invalid)?;
-    let client = Client::connect_with(&address, options).await?.with_prefix(&config.bus.prefix);
+    let options = options::read(&bus, &FileAccess::default()).map_err(mesh_client::Error::Invalid)?;
+    let client = Client::connect_with(&address, options).await?.with_prefix(&bus.prefix);
+    let client = client.with_caller(caller.unwrap_or(ANONYMOUS))?;
     Ok(match &config.bus.jetstream_domain {
         Some(domain) => client.with_jetstream_domain(domain),
         None => client,
