@@ -7,6 +7,7 @@ mod affinity;
 mod call;
 mod context;
 mod directory;
+mod door;
 mod guard;
 mod http;
 mod listing;
@@ -23,6 +24,8 @@ mod survey;
 mod task_table;
 mod uris;
 
+#[doc(hidden)]
+pub use door::{TokenEntry, TokenFile};
 pub use guard::{Endpoint, Token};
 pub use selection::Selection;
 

@@ -21,6 +21,7 @@ mod seats;
 mod serve;
 mod status;
 mod supervise;
+mod token;
 mod top;
 mod verify;
 
@@ -43,6 +44,9 @@ pub(crate) enum Command {
     Ls(ls::Args),
     /// Offer the whole mesh as one MCP server, on stdio or HTTP
     Mcp(mcp::Args),
+    /// Add, list or remove the tokens that the gateway lets callers in by
+    #[command(subcommand)]
+    Token(token::Command),
     /// Show events as they come, or from the stream
     Events(events::Args),
     /// Show who holds each seat, and who stands by
@@ -92,6 +96,7 @@ impl Command {
             Self::Prompt(args) => prompt::run(args).await,
             Self::Ls(args) => ls::run(args).await,
             Self::Mcp(args) => mcp::run(args).await,
+            Self::Token(command) => token::run(command),
             Self::Events(args) => events::run(args).await,
             Self::Seats(mesh) => seats::run(mesh).await,
             Self::Status(mesh) => status::run(mesh).await,
