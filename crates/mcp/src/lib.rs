@@ -27,7 +27,7 @@ pub use result::{Body, CallResult, Shape, read_result};
 pub use {
     connection::{Connection, Deferred, Incoming, Unanswered},
     handshake::{MOST_TOOLS, STATELESS, discover, greet_with, read_tools, stateless_meta},
-    params::{Params, distinct_entries},
+    params::{Params, distinct_entries, fold_key},
     result::{Response, salvage_result},
 };
 

@@ -2,6 +2,7 @@
 
 use crate::json::{self, Object};
 use crate::meta;
+use std::borrow::Cow;
 use std::collections::HashSet;
 
 /// Keys of `_meta` that belong to the connection with the bundle. A caller's own `progressToken`, for one, could name
@@ -34,8 +35,8 @@ impl Params {
 
         let text = json::one_line(text);
         for (key, value) in distinct_entries(&text)? {
-            let folded = fold(&key);
-            if reserved.contains(&folded.as_str()) {
+            let folded = fold_key(&key);
+            if reserved.contains(&&*folded) {
                 return Err(format!("may not have {key:?}"));
             }
             if folded != "_meta" {
@@ -56,7 +57,7 @@ impl Params {
                 self.capabilities = Some(value.into());
             }
 
-            let folded = fold(&key);
+            let folded = fold_key(&key);
             let mut taken = CONNECTIONS_KEYS.into_iter().chain(own.iter().map(|(key, _)| key.as_str()));
             if !folded.starts_with("mesh/") && !taken.any(|taken| taken.eq_ignore_ascii_case(&folded)) {
                 self.meta = std::mem::take(&mut self.meta).json(&key, value);
@@ -95,15 +96,19 @@ pub fn distinct_entries(text: &str) -> Result<Vec<(String, &str)>, String> {
     let entries = json::entries(text).ok_or("must be one JSON object")?;
 
     let mut seen = HashSet::new();
-    match entries.iter().find(|(key, _)| !seen.insert(fold(key))) {
+    match entries.iter().find(|(key, _)| !seen.insert(fold_key(key).into_owned())) {
         Some((key, _)) => Err(format!("have {:?} twice", format!("{key:.80}"))),
         None => Ok(entries),
     }
 }
 
 /// A key as Go's decoder compares it, which takes `Name` for `name`, and `ſ` for `s`.
-fn fold(key: &str) -> String {
-    key.to_uppercase().to_lowercase()
+#[doc(hidden)]
+pub fn fold_key(key: &str) -> Cow<'_, str> {
+    if key.bytes().all(|byte| byte.is_ascii() && !byte.is_ascii_uppercase()) {
+        return key.into();
+    }
+    key.to_uppercase().to_lowercase().into()
 }
 
 #[cfg(test)]

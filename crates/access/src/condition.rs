@@ -1,0 +1,74 @@
+//! Evaluates a rule's `when`.
+
+use cel::{Context, Env, Value};
+use mesh_config::Condition;
+use mesh_mcp::Tool;
+use std::sync::{Arc, LazyLock};
+
+/// CEL's functions, which take far longer to gather than a condition does to evaluate.
+static LIBRARY: LazyLock<Arc<Env>> = LazyLock::new(|| Arc::new(Env::stdlib()));
+
+/// A condition, and which variables it reads. Only those are made for it.
+pub(crate) struct When {
+    condition: Condition,
+    reads_caller: bool,
+    reads_groups: bool,
+    reads_tool: bool,
+    pub(crate) reads_args: bool,
+    pub(crate) reads_annotations: bool,
+}
+
+/// What a condition is evaluated on.
+pub(crate) struct Facts<'a> {
+    pub(crate) caller: &'a str,
+    pub(crate) groups: [&'a [String]; 2],
+    /// Empty for a resource or a prompt.
+    pub(crate) tool: &'a str,
+    pub(crate) listed: Option<&'a Tool>,
+    /// `None` leaves `args` unknown, so that only what does not depend on it has a value.
+    pub(crate) args: Option<Value>,
+}
+
+impl When {
+    pub(crate) fn new(condition: &Condition) -> Self {
+        let references = condition.program.references();
+        let reads = |name: &str| references.has_variable(name) || references.has_variable(format!(".{name}"));
+        Self {
+            reads_caller: reads("caller"),
+            reads_groups: reads("groups"),
+            reads_tool: reads("tool"),
+            reads_args: reads("args"),
+            reads_annotations: reads("annotations"),
+            condition: condition.clone(),
+        }
+    }
+
+    /// The error says why it has no value.
+    pub(crate) fn evaluate(&self, facts: Facts<'_>) -> Result<bool, String> {
+        let mut context = Context::with_env(LIBRARY.clone());
+        if self.reads_caller {
+            context.add_variable_from_value("caller", facts.caller);
+        }
+        if self.reads_groups {
+            context.add_variable_from_value("groups", facts.groups.concat());
+        }
+        if self.reads_tool {
+            context.add_variable_from_value("tool", facts.tool);
+        }
+        if let Some(args) = facts.args {
+            context.add_variable_from_value("args", args);
+        }
+        if self.reads_annotations {
+            let annotations = facts.listed.and_then(|tool| tool.annotations.as_deref());
+            let annotations = crate::arguments::read(annotations.map_or("", |raw| raw.get()).as_bytes(), None);
+            context
+                .add_variable_from_value("annotations", annotations.map_err(|why| format!("the annotations {why}"))?);
+        }
+
+        match self.condition.program.execute(&context) {
+            Ok(Value::Bool(holds)) => Ok(holds),
+            Ok(other) => Err(format!("its value is of type {}, not true or false", other.type_of())),
+            Err(error) => Err(error.to_string()),
+        }
+    }
+}
