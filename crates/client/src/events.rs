@@ -74,7 +74,7 @@ impl Client {
         since: Duration,
     ) -> Result<BoxStream<'static, Result<Event, Error>>, Error> {
         let start = self.subjects().event("");
-        let (_, messages) = self.stored(self.event_filter(pattern)?, Some(since)).await?;
+        let (_, messages) = self.stored("events", self.event_filter(pattern)?, Some(since)).await?;
         Ok(messages.try_filter_map(move |message| ready(Ok(Event::from_message(&start, &message)))).boxed())
     }
 
@@ -83,7 +83,7 @@ impl Client {
         &self,
         since: Option<Duration>,
     ) -> Result<BoxStream<'static, Result<(DeadLetter, Event), Error>>, Error> {
-        let (count, messages) = self.stored(self.subjects().dead("*"), since).await?;
+        let (count, messages) = self.stored("events", self.subjects().dead("*"), since).await?;
         let read = |message: Result<async_nats::Message, Error>| {
             let message = message?;
             let record = header::get(message.headers.as_ref(), header::DEAD).unwrap_or_default();
@@ -92,6 +92,16 @@ impl Client {
             Ok((letter, event))
         };
         Ok(messages.take(count).map(read).boxed())
+    }
+
+    /// How many records the audit stream has of the last `since`, and those and all later ones, each a line of JSON.
+    #[doc(hidden)]
+    pub async fn audit_records(
+        &self,
+        since: Option<Duration>,
+    ) -> Result<(usize, BoxStream<'static, Result<Bytes, Error>>), Error> {
+        let (count, messages) = self.stored("audit", self.subjects().audit("*"), since).await?;
+        Ok((count, messages.map_ok(|message| message.payload).boxed()))
     }
 
     fn event_filter(&self, pattern: &str) -> Result<String, Error> {
@@ -103,17 +113,18 @@ impl Client {
         Ok(self.subjects().event(pattern) + if tokens.len() == 1 && pattern != ">" { ".>" } else { "" })
     }
 
-    /// How many stored messages match now, and those and all later ones.
+    /// How many stored messages match now, and those and all later ones. `table` is where their stream is configured.
     async fn stored(
         &self,
+        table: &'static str,
         filter: String,
         since: Option<Duration>,
     ) -> Result<(usize, BoxStream<'static, Result<async_nats::Message, Error>>), Error> {
         let unreadable =
-            |error: &dyn std::fmt::Display| Error::Bus(format!("cannot read the stream of events: {error}"));
+            move |error: &dyn std::fmt::Display| Error::Bus(format!("cannot read the stream of [{table}]: {error}"));
         let context = jetstream(self.nats().clone(), self.jetstream_domain());
         let missing =
-            |error| Error::Missing(format!("no stream keeps {filter} ({error}); set `stream` under [events]"));
+            |error| Error::Missing(format!("no stream keeps {filter} ({error}); set `stream` under [{table}]"));
         let name = context.stream_by_subject(filter.clone()).await.map_err(missing)?;
         let start = since
             .and_then(|since| SystemTime::now().checked_sub(since))

@@ -8,7 +8,7 @@ use mesh_protocol::{ModuleEntry, is_name};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use std::time::Duration;
 
-pub use mesh_protocol::control::{LogLine, ModuleStatus, NodeStatus, OpenCall, Reloaded};
+pub use mesh_protocol::control::{ChildStatus, LogLine, ModuleStatus, NodeStatus, OpenCall, Reloaded};
 
 const QUICK: Duration = Duration::from_secs(5);
 /// A swap may wait for a gate, a drain and a slow start.

@@ -27,11 +27,6 @@ impl Callers {
         self.groups.get(name).map_or(&[], Vec::as_slice)
     }
 
-    /// Every group that has a member, once for each.
-    pub fn groups(&self) -> impl Iterator<Item = &str> {
-        self.groups.values().flatten().map(String::as_str)
-    }
-
     pub(crate) fn read(callers: &Section) -> Result<Self, ConfigError> {
         let named = |text: &str| match text {
             "anonymous" => Err("anonymous is everybody without a name, and cannot be listed here".to_owned()),

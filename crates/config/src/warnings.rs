@@ -1,5 +1,7 @@
 //! What is valid, but probably not what the operator wants.
 
+mod callers;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
@@ -11,13 +13,14 @@ use crate::{Config, ModuleConfig, environment};
 const MOST_NAMED: usize = 5;
 
 impl Config {
-    /// Risks that `check` reports: a secret that reaches another module or a command line, an unpinned package.
+    /// Risks that `check` reports: a secret that reaches another module or a command line, an unpinned package, a
+    /// way round a rule.
     pub fn warnings(&self) -> Vec<String> {
         let mut warnings = Vec::new();
         let mut heirs = Heirs::new(self);
         for (name, module) in &self.modules {
             let launch = &module.launch;
-            for variable in variables(launch).into_iter().filter(|variable| !environment::is_public(variable)) {
+            for variable in variables(launch).into_iter().filter(|variable| is_private(module, variable)) {
                 if let Some(heirs) = heirs.of(variable) {
                     warnings.push(format!(
                         "{name}'s ${{{variable}}} is also inherited by {heirs}: set inherit_env = false there"
@@ -35,6 +38,8 @@ impl Config {
                 ));
             }
         }
+
+        warnings.extend(self.warnings_about_callers());
         warnings
     }
 }
@@ -90,6 +95,11 @@ impl<'a> Heirs<'a> {
             more => Some(format!("{} and {more} more", named.join(", "))),
         }
     }
+}
+
+/// Whether a variable comes from the node's environment, and may be a secret.
+fn is_private(module: &ModuleConfig, variable: &str) -> bool {
+    !environment::is_public(variable) && !module.launch.variables.contains_key(variable)
 }
 
 fn variables(launch: &Launch) -> BTreeSet<&str> {

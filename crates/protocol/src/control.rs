@@ -29,6 +29,12 @@ pub struct NodeStatus {
     pub uptime_ms: u64,
     /// Why it should not be sent calls, if so.
     pub unready: Option<String>,
+    /// What it can do beyond the first release, as in its catalogue.
+    #[serde(default)]
+    pub features: Vec<String>,
+    /// How many audit records it has failed to store.
+    #[serde(default)]
+    pub audit_records_lost: u64,
     /// By name.
     pub modules: Vec<ModuleStatus>,
 }
@@ -68,6 +74,26 @@ pub struct ModuleStatus {
     /// Settings that name a tool or a seat which the bundle does not list.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
+    /// Whether it has access rules or a child for each caller, which a copy without them would let callers round.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub guarded: bool,
+    /// With `isolate`: each caller's or session's child.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub children: Vec<ChildStatus>,
+}
+
+/// How one caller's child, or one session's, is doing.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ChildStatus {
+    /// The caller's name.
+    pub caller: String,
+    /// How it stands.
+    pub state: State,
+    /// Its process, and during a swap its successor's.
+    pub pids: Vec<u32>,
+    /// Why it last ended or failed to start, until it has started again.
+    pub last_cause: Option<String>,
 }
 
 /// One row of the answer to `calls`.
@@ -80,6 +106,9 @@ pub struct OpenCall {
     pub age_ms: u64,
     /// Whether it still waits for a child.
     pub queued: bool,
+    /// Its caller's name.
+    #[serde(default)]
+    pub caller: String,
 }
 
 /// One row of the answer to `logs`.
@@ -102,6 +131,9 @@ pub struct Reloaded {
     pub added: Vec<String>,
     /// Modules that were swapped.
     pub changed: Vec<String>,
+    /// Modules whose access rules, or the groups that those name, have changed. That takes no swap.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub access: Vec<String>,
     /// Modules that are draining.
     pub removed: Vec<String>,
     /// Those added or changed that could not start, and why.

@@ -1,5 +1,6 @@
 //! Records of what has happened: to a call, to a module, and to an event that nobody could handle.
 
+use crate::caller::Origin;
 use crate::error::ErrorKind;
 use crate::method::Method;
 use serde::{Deserialize, Serialize};
@@ -9,6 +10,7 @@ use std::time::Duration;
 #[derive(Debug, Clone, Copy)]
 #[doc(hidden)]
 pub struct CallRecord<'a> {
+    pub origin: &'a Origin,
     /// The name that the caller used, which the module may not list.
     pub tool: &'a str,
     /// `None` for a call to a tool.

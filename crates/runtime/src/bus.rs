@@ -160,13 +160,13 @@ impl Bus {
     }
 
     pub(crate) fn reply_error(&self, to: ReplyTo, module: &str, kind: ErrorKind, message: &str) {
-        self.reply_failure(to, FailureBody::new(kind, message, module, &self.node));
+        self.reply_failure(to, HeaderMap::new(), FailureBody::new(kind, message, module, &self.node));
     }
 
     /// A failure must always get through, so it loses its `data`, and then ever more of its message, until it fits.
-    pub(crate) fn reply_failure(&self, to: ReplyTo, mut body: FailureBody) {
+    pub(crate) fn reply_failure(&self, to: ReplyTo, more: HeaderMap, mut body: FailureBody) {
         loop {
-            let headers = error_headers(body.error.kind, &body.error.message);
+            let headers = error_headers(more.clone(), &body.error);
             if self.send(to.subject.clone(), Some(headers), crate::to_json(&body)) {
                 return;
             }
@@ -212,13 +212,15 @@ pub(crate) fn check_jetstream(client: &async_nats::Client, domain: Option<&str>)
     Err("JetStream, which is off on this server; behind a leaf node, set bus.jetstream_domain")
 }
 
-fn error_headers(kind: ErrorKind, message: &str) -> HeaderMap {
-    let first_line = message.lines().map(str::trim).find(|line| !line.is_empty()).unwrap_or_default();
+fn error_headers(mut headers: HeaderMap, failure: &Failure) -> HeaderMap {
+    let first_line = failure.message.lines().map(str::trim).find(|line| !line.is_empty()).unwrap_or_default();
     let summary = first_line[..first_line.floor_char_boundary(LONGEST_ERROR_HEADER)].replace(char::is_control, " ");
 
-    let mut headers = HeaderMap::new();
     headers.insert(header::ERROR, summary);
-    headers.insert(header::ERROR_CODE, kind.code().to_string());
+    headers.insert(header::ERROR_CODE, failure.kind.code().to_string());
+    if let Some(millis) = failure.retry_after_ms {
+        headers.insert(header::RETRY_AFTER_MS, millis.to_string());
+    }
     headers
 }
 

@@ -1,5 +1,6 @@
-//! What the node says that it serves.
+//! What the node says that it serves. Each caller is shown only what some rule could grant it.
 
+use crate::access::{View, Viewer};
 use crate::bus::{Bus, ReplyTo};
 use crate::module::BusModule;
 use crate::module::tenure::Tenure;
@@ -37,42 +38,49 @@ pub(crate) fn state_on_bus(state: mesh_supervisor::State) -> State {
 
 /// The entry, with schemas, that a node would give for a module in this state.
 pub fn describe(status: &Status) -> Result<ModuleEntry, serde_json::Error> {
-    Ok(mesh_client::with_values(entry_of_status(status, &Subjects::new("mesh"), Detail::Schemas)))
+    Ok(mesh_client::with_values(entry_of_status(status, &Subjects::new("mesh"), &View::All, Detail::Schemas)))
 }
 
 /// Answers a request for one module's entry.
-pub(crate) fn reply_with_entry(module: &Arc<BusModule>, is_brief: bool, to: Option<ReplyTo>) {
+pub(crate) fn reply_with_entry(module: &Arc<BusModule>, viewer: Viewer, is_brief: bool, to: Option<ReplyTo>) {
     if is_brief {
-        return reply_briefly(module, to);
+        return reply_briefly(module, &viewer, to);
     }
     let Some(to) = to else { return };
 
     let asked = module.clone();
-    let entry = move || crate::to_json(&lone_entry(&asked, Detail::Schemas));
+    let entry = move || crate::to_json(&lone_entry(&asked, &viewer, Detail::Schemas));
     module.entry_lane.reply(module.bus(), to, module.name(), std::iter::once_with(entry));
 }
 
 /// Answers with a module's entry, without its tools.
-pub(crate) fn reply_briefly(module: &BusModule, to: Option<ReplyTo>) {
+pub(crate) fn reply_briefly(module: &BusModule, viewer: &Viewer, to: Option<ReplyTo>) {
     if let Some(to) = to {
-        module.bus().reply_json(to, module.name(), &lone_entry(module, Detail::Brief));
+        module.bus().reply_json(to, module.name(), &lone_entry(module, viewer, Detail::Brief));
     }
 }
 
-fn lone_entry(module: &BusModule, detail: Detail) -> ModuleEntry<Raw> {
-    let mut entry = entry(module, detail);
+/// Whoever names a module is told where it is and how long a call may take, whatever its rights.
+fn lone_entry(module: &BusModule, viewer: &Viewer, detail: Detail) -> ModuleEntry<Raw> {
+    let mut entry = entry(module, viewer, detail).unwrap_or_else(|| {
+        let mut bare = outline(&module.config(), state_on_bus(module.state()), detail);
+        bare.restricted = true;
+        bare.stopping = module.is_stopping();
+        bare
+    });
     entry.node = module.bus().node.clone();
     entry
 }
 
 /// As many of the modules named after `after` as fit in one message, and at least one. `modules` are sorted by name.
-pub(crate) fn page(bus: &Bus, modules: &[Arc<BusModule>], after: &str) -> Catalogue<Raw> {
+pub(crate) fn page(bus: &Bus, modules: &[Arc<BusModule>], viewer: &Viewer, after: &str) -> Catalogue<Raw> {
     let mut page = Catalogue::new(&bus.node, crate::VERSION);
     let mut size = PAGE_OVERHEAD;
     let mut last = None;
 
     for module in modules.iter().filter(|module| module.name() > after) {
-        let Ok(entry) = serde_json::value::to_raw_value(&entry(module, Detail::Names)) else { continue };
+        let Some(entry) = entry(module, viewer, Detail::Names) else { continue };
+        let Ok(entry) = serde_json::value::to_raw_value(&entry) else { continue };
         size += entry.get().len() + 1;
         if size > bus.max_payload() && last.is_some() {
             page.next = last.map(str::to_owned);
@@ -85,9 +93,21 @@ pub(crate) fn page(bus: &Bus, modules: &[Arc<BusModule>], after: &str) -> Catalo
     page
 }
 
-fn entry(module: &BusModule, detail: Detail) -> ModuleEntry<Raw> {
-    let mut entry = entry_of_status(&module.supervisor.status(), &module.bus().subjects, detail);
+/// `None` if the viewer may do nothing at the module.
+fn entry(module: &BusModule, viewer: &Viewer, detail: Detail) -> Option<ModuleEntry<Raw>> {
+    let (status, view) = (module.supervisor.status(), module.view(viewer));
+    if !view.shows_module(status.listing.as_deref()) {
+        return None;
+    }
+
+    let mesh = &module.bus().subjects;
+    let subjects = viewer.origin.speaker().map_or_else(|| mesh.clone(), |name| mesh.of_caller(name));
+    let mut entry = entry_of_status(&status, &subjects, &view, detail);
+    entry.restricted = module.has_rules() || status.config.needs_name();
     entry.stopping = module.is_stopping();
+    if detail != Detail::Brief && module.supervisor.list_through(&viewer.origin) {
+        entry.state = State::Starting;
+    }
 
     for seat in entry.registrations.iter_mut().filter(|registration| registration.exclusive) {
         seat.token = module.tenures().token(&seat.module).ok();
@@ -96,20 +116,25 @@ fn entry(module: &BusModule, detail: Detail) -> ModuleEntry<Raw> {
             entry.error.get_or_insert_with(|| format!("cannot hold the seat {}: {cause}", seat.module));
         }
     }
+    Some(entry)
+}
+
+fn outline(config: &ModuleConfig, state: State, detail: Detail) -> ModuleEntry<Raw> {
+    let mut entry = ModuleEntry::new(&config.name, state);
+    entry.isolate = config.isolate.map(|isolate| isolate.name().to_owned());
+    if detail != Detail::Names {
+        entry.longest_call_ms = Some(config.longest_call().as_millis().try_into().unwrap_or(u64::MAX));
+    }
     entry
 }
 
-fn entry_of_status(status: &Status, subjects: &Subjects, detail: Detail) -> ModuleEntry<Raw> {
-    let mut entry = ModuleEntry::new(&status.config.name, state_on_bus(status.state));
+fn entry_of_status(status: &Status, subjects: &Subjects, view: &View, detail: Detail) -> ModuleEntry<Raw> {
+    let mut entry = outline(&status.config, state_on_bus(status.state), detail);
     entry.pids = status.pids();
     entry.launches = status.launches;
     entry.error = status.error.clone();
     entry.error_time = status.cause_time.map(crate::timestamp);
     entry.asks = status.config.asks.clone();
-
-    if detail != Detail::Names {
-        entry.longest_call_ms = Some(status.config.longest_call().as_millis().try_into().unwrap_or(u64::MAX));
-    }
 
     let mut tools: &[Tool] = &[];
     if let Some(listing) = &status.listing {
@@ -121,16 +146,29 @@ fn entry_of_status(status: &Status, subjects: &Subjects, detail: Detail) -> Modu
             entry.instructions = listing.instructions.clone();
             entry.server_info = listing.server_info.clone();
         }
+        if let Some(narrowed) = entry.capabilities.as_deref().and_then(|all| view.narrow(all.get())) {
+            entry.capabilities = RawValue::from_string(narrowed).ok();
+        }
         tools = &listing.tools;
     }
+
     if detail != Detail::Brief {
-        entry.registrations = registrations(&status.config, tools, subjects, detail);
+        let shown: Vec<_> = tools.iter().filter(|tool| view.shows_tool(tool)).collect();
+        entry.registrations = registrations(&status.config, &shown, subjects, detail);
+        if shown.len() < tools.len() {
+            entry.registrations.retain(|registration| !registration.tools.is_empty());
+        }
     }
     entry
 }
 
 /// The module's own tools, if it has any, and then each seat that it lists verbs of or is given.
-fn registrations(config: &ModuleConfig, tools: &[Tool], subjects: &Subjects, detail: Detail) -> Vec<Registration<Raw>> {
+fn registrations(
+    config: &ModuleConfig,
+    tools: &[&Tool],
+    subjects: &Subjects,
+    detail: Detail,
+) -> Vec<Registration<Raw>> {
     let mut own = Registration::new(&config.name);
     let mut seats = Seats::default();
     let is_split = tools.iter().any(|tool| tool.seat_and_verb().is_some());

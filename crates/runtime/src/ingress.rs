@@ -1,20 +1,23 @@
 //! The one way in for requests from the bus.
 //!
-//! Each message is checked against the subscription that it came by, its subject is parsed into a [`Route`], and its
-//! reply subject is vetted. A handler sees only the resulting [`Request`].
+//! Each message is checked against the subscription that it came by, its subject is parsed into a [`Route`], its
+//! reply subject is vetted, and its caller is named. A handler sees only the resulting [`Request`].
 
 pub(crate) mod call;
 mod caller;
 pub(crate) mod cancel;
 pub(crate) mod node_subjects;
 
+use crate::access::Viewer;
+use crate::audit::Audit;
 use crate::bus::subscription::Subscription;
 use crate::bus::{Bus, ReplyTo};
 use async_nats::{HeaderMap, Message};
 use bytes::Bytes;
 use mesh_client::header;
-use mesh_protocol::{CallRecord, ErrorKind, Route, subject_matches};
-use mesh_supervisor::Stats;
+use mesh_config::Callers;
+use mesh_protocol::{CallRecord, Claims, ErrorKind, FalseClaim, Method, Origin, Route, subject_matches};
+use mesh_supervisor::{Failure, Stats};
 use parking_lot::Mutex;
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,8 +28,9 @@ pub(crate) struct Request<'a> {
     pub(crate) reply_to: Option<ReplyTo>,
     pub(crate) headers: Option<HeaderMap>,
     pub(crate) payload: Bytes,
-    /// It is a call that named a reply subject which the node may not use. It is recorded, but neither run nor answered.
-    has_forbidden_reply: bool,
+    pub(crate) origin: Origin,
+    /// It is a call that must not run, but is recorded as any other.
+    refusal: Option<Failure>,
 }
 
 impl Request<'_> {
@@ -38,17 +42,35 @@ impl Request<'_> {
     pub(crate) fn is_brief(&self) -> bool {
         self.header(header::BRIEF) == Some("true")
     }
+
+    /// For whom a list is to be made.
+    pub(crate) fn viewer(&self) -> Viewer {
+        let is_unfiltered = self.origin.via().is_some() && self.header(header::UNFILTERED) == Some("true");
+        Viewer { origin: self.origin.clone(), is_unfiltered }
+    }
 }
 
 pub(crate) struct Ingress {
     bus: Arc<Bus>,
+    callers: Mutex<Arc<Callers>>,
+    pub(crate) audit: Arc<Audit>,
     /// The calls that reached this node and named none of its modules.
     unrouted: Mutex<Stats>,
 }
 
 impl Ingress {
-    pub(crate) fn new(bus: Arc<Bus>) -> Arc<Self> {
-        Arc::new(Self { bus, unrouted: Mutex::default() })
+    pub(crate) fn new(bus: Arc<Bus>, callers: Callers, audit: Arc<Audit>) -> Arc<Self> {
+        Arc::new(Self { bus, callers: Mutex::new(Arc::new(callers)), audit, unrouted: Mutex::default() })
+    }
+
+    /// The `[callers]` table in force.
+    pub(crate) fn callers(&self) -> Arc<Callers> {
+        self.callers.lock().clone()
+    }
+
+    /// Says whether the table has changed.
+    pub(crate) fn set_callers(&self, callers: &Callers) -> bool {
+        *std::mem::replace(&mut *self.callers.lock(), Arc::new(callers.clone())) != *callers
     }
 
     pub(crate) fn bus(&self) -> &Arc<Bus> {
@@ -89,31 +111,88 @@ impl Ingress {
             return self.bus.note_dropped("the bus sends requests, but does not take the node's answers");
         }
 
+        let (origin, mut refusal) = match self.identify(&subject, headers.as_ref()) {
+            Ok(origin) => (origin, None),
+            Err(FalseClaim { origin, kind, message }) => (origin, Some(Failure::refusal(kind, message))),
+        };
+
         let mut reply_to = None;
-        let mut has_forbidden_reply = false;
         if let Some(reply) = reply.filter(|_| is_answered) {
             if self.bus.subjects.may_reply_to(&reply) {
                 let accepts_pieces = header::get(headers.as_ref(), header::ACCEPT_PIECES) == Some("true");
                 reply_to = Some(ReplyTo { subject: reply, accepts_pieces });
             } else {
                 self.bus.note_dropped(&format!("the request on {:?} names the reply subject {:?}", &*subject, &*reply));
-                has_forbidden_reply = true;
+                let message = "the node may not publish to the call's reply subject".to_owned();
+                refusal = Some(Failure::refusal(ErrorKind::BadRequest, message));
             }
         }
 
         let Some(route) = route else {
-            return self.refuse_unrouted(reply_to, &format!("the subject {:?} names no tool", &*subject));
+            let failure =
+                Failure::refusal(ErrorKind::UnknownTool, format!("the subject {:?} names no tool", &*subject));
+            return self.record_unrouted(&origin, None, headers.as_ref(), reply_to, &failure);
         };
-        if !has_forbidden_reply || route.is_call() {
-            handle(Request { route, reply_to, headers, payload, has_forbidden_reply });
+        match (refusal, &route) {
+            // An event has no caller, whatever headers it was published with.
+            (Some(refusal), route) if !route.is_call() && !matches!(route, Route::Event { .. }) => {
+                if let Some(to) = reply_to {
+                    self.bus.reply_error(to, "", refusal.kind_on_bus(), &refusal.message);
+                }
+            }
+            (refusal, _) => handle(Request { route, reply_to, headers, payload, origin, refusal }),
         }
     }
 
+    fn identify(&self, subject: &str, headers: Option<&HeaderMap>) -> Result<Origin, FalseClaim> {
+        let headers = headers.into_iter().flat_map(HeaderMap::iter);
+        let claims = Claims::read(headers.filter_map(|(name, values)| Some((name.as_ref(), values.first()?.as_str()))));
+        Origin::identify(self.bus.subjects.caller_token(subject), claims, |name| self.callers.lock().is_delegate(name))
+    }
+
     /// Answers and records a call that names no module of this node.
-    fn refuse_unrouted(&self, reply_to: Option<ReplyTo>, message: &str) {
-        let kind = ErrorKind::UnknownTool;
-        let record = CallRecord { tool: "", method: None, duration: Duration::ZERO, failure: Some((kind, message)) };
+    fn refuse_unrouted(&self, request: Request<'_>, message: String) {
+        let failure = match request.refusal {
+            Some(ref refusal) => refusal.clone(),
+            None if request.header(header::SESSION_CHILD).is_some() => {
+                let message = format!("the session was lost, and the next call begins anew: {message}");
+                Failure::refusal(ErrorKind::SessionLost, message)
+            }
+            None => Failure::refusal(ErrorKind::UnknownTool, message),
+        };
+        self.record_unrouted(
+            &request.origin,
+            Some(&request.route),
+            request.headers.as_ref(),
+            request.reply_to,
+            &failure,
+        );
+    }
+
+    fn record_unrouted(
+        &self,
+        origin: &Origin,
+        route: Option<&Route<'_>>,
+        headers: Option<&HeaderMap>,
+        reply_to: Option<ReplyTo>,
+        failure: &Failure,
+    ) {
+        let (kind, message) = (failure.kind_on_bus(), failure.message.as_str());
+        let record =
+            CallRecord { origin, tool: "", method: None, duration: Duration::ZERO, failure: Some((kind, message)) };
         self.unrouted.lock().record(&record);
+
+        if let Some(audited) = self.audit.begin(None, b"", headers) {
+            let (module, record) = match route {
+                Some(Route::Tool { module, tool }) => (Some(*module), CallRecord { tool, ..record }),
+                Some(Route::Seat { tool, .. }) => (None, CallRecord { tool, ..record }),
+                Some(Route::Mcp { module, method }) => {
+                    (Some(*module), CallRecord { method: Method::from_subject(method), ..record })
+                }
+                _ => (None, record),
+            };
+            self.audit.record_call(module.map(|name| format!("{name:.64}").into()), &record, audited);
+        }
 
         if let Some(to) = reply_to {
             self.bus.reply_error(to, "", kind, message);

@@ -6,12 +6,15 @@
 //! | --- | --- |
 //! | `bus` | The connection: sending, replying, subscribing. |
 //! | `ingress` | Every request comes in here, is checked, and becomes a call or a command. |
+//! | `access`, `audit` | What a caller may do and see, and the record of what it did. |
 //! | `routes` | What a module keeps up on the bus: queue groups, leases, reactions. |
 //! | `events` | What modules publish. |
 //! | `admin` | What operators use: commands, metrics, reload. |
 //! | `serve` | The process, from start to exit. |
 
+mod access;
 mod admin;
+mod audit;
 mod bus;
 mod catalogue;
 mod events;
@@ -23,7 +26,7 @@ mod serve;
 
 pub use admin::permissions::permissions;
 #[doc(hidden)]
-pub use admin::permissions::server_configuration;
+pub use admin::permissions::{caller_permissions, server_configuration};
 pub use admin::reload::hidden_files;
 #[doc(hidden)]
 pub use bus::connect::check_credentials;

@@ -3,13 +3,18 @@
 mod host;
 pub(crate) mod tenure;
 
+use crate::access::{Access, View, Viewer};
+use crate::audit::Audit;
 use crate::bus::Bus;
 use crate::bus::lane::Lane;
 use crate::bus::unsent::Unsent;
 use crate::events::Events;
 use host::ModuleHost;
-use mesh_config::ModuleConfig;
-use mesh_supervisor::{Module, NodeContext, State, Status};
+use mesh_access::Policy;
+use mesh_config::{Callers, ModuleConfig, Rule};
+use mesh_protocol::Origin;
+use mesh_supervisor::{Listing, Module, NodeContext, State, Status};
+use parking_lot::Mutex;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::SystemTime;
@@ -21,6 +26,7 @@ pub(crate) struct ModuleBus {
     pub(crate) bus: Arc<Bus>,
     pub(crate) name: Arc<str>,
     pub(crate) unsent_reports: Unsent,
+    pub(crate) audit: Arc<Audit>,
 }
 
 pub(crate) struct BusModule {
@@ -32,7 +38,15 @@ pub(crate) struct BusModule {
     on_bus: Arc<ModuleBus>,
     host: Arc<ModuleHost>,
     status: watch::Receiver<Status>,
+    rules: Mutex<Option<Rules>>,
     stopping: AtomicBool,
+}
+
+/// A module's access rules, and the groups that they are read with.
+#[derive(Clone)]
+struct Rules {
+    policy: Arc<Policy>,
+    callers: Arc<Callers>,
 }
 
 impl BusModule {
@@ -40,10 +54,12 @@ impl BusModule {
     pub(crate) fn start(
         config: Arc<ModuleConfig>,
         bus: Arc<Bus>,
+        audit: Arc<Audit>,
         events: Arc<Events>,
         context: Arc<NodeContext>,
     ) -> Arc<Self> {
-        let on_bus = Arc::new(ModuleBus { bus, name: config.name.as_str().into(), unsent_reports: Unsent::default() });
+        let on_bus =
+            Arc::new(ModuleBus { bus, name: config.name.as_str().into(), unsent_reports: Unsent::default(), audit });
         let host = Arc::new(ModuleHost::new(on_bus.clone(), events, &config));
         let supervisor = Module::start(config, context, host.clone());
 
@@ -55,6 +71,7 @@ impl BusModule {
             on_bus,
             host,
             status,
+            rules: Mutex::default(),
             stopping: AtomicBool::new(false),
         })
     }
@@ -69,6 +86,10 @@ impl BusModule {
 
     pub(crate) fn on_bus(&self) -> &Arc<ModuleBus> {
         &self.on_bus
+    }
+
+    pub(crate) fn audit(&self) -> &Audit {
+        &self.on_bus.audit
     }
 
     pub(crate) fn state(&self) -> State {
@@ -120,5 +141,46 @@ impl BusModule {
     pub(crate) async fn stop(&self, why: &str) {
         self.supervisor.stop(why).await;
         self.host.flush_events().await;
+    }
+}
+
+/// Who may use it.
+impl BusModule {
+    /// Puts rules in force for every call from now on. Says whether they differ from the last.
+    pub(crate) fn set_rules(&self, rules: &[Rule], callers: Arc<Callers>) -> bool {
+        let mut current = self.rules.lock();
+        let earlier = current.take().map(|rules| rules.policy);
+        *current =
+            Policy::new(self.name(), rules, earlier.as_deref()).map(|policy| Rules { policy: policy.into(), callers });
+        !earlier.map_or(rules.is_empty(), |earlier| earlier.has_rules(rules))
+    }
+
+    pub(crate) fn has_rules(&self) -> bool {
+        self.rules.lock().is_some()
+    }
+
+    /// `None` if it has no rules, and so everyone may call.
+    pub(crate) fn access(&self, origin: &Origin) -> Option<Access> {
+        let Rules { policy, callers } = self.rules.lock().clone()?;
+        Some(Access::new(policy, callers, origin.clone()))
+    }
+
+    pub(crate) fn view(&self, viewer: &Viewer) -> View {
+        View::new(self.access(&viewer.origin), &self.status.borrow().config, viewer)
+    }
+
+    /// What its settings and its rules name, and its bundle does not list.
+    pub(crate) fn warnings(&self) -> Vec<String> {
+        let mut warnings = self.status.borrow().warnings.clone();
+        let rules = self.rules.lock().clone();
+        if let Some((rules, listing)) = rules.zip(self.listing()) {
+            warnings.extend(rules.policy.unmatched(&listing));
+        }
+        warnings
+    }
+
+    /// Its tools, if they are known.
+    pub(crate) fn listing(&self) -> Option<Arc<Listing>> {
+        self.status.borrow().listing.clone()
     }
 }

@@ -8,7 +8,7 @@ use crate::ingress::Ingress;
 use crate::module::BusModule;
 use crate::routes::{RouteContext, Routes};
 use futures_util::future::join_all;
-use mesh_config::{Config, ModuleConfig, Source};
+use mesh_config::{Config, ModuleConfig, Rule, Source};
 use mesh_supervisor::{NodeContext, State};
 use parking_lot::Mutex;
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -34,9 +34,9 @@ pub(crate) struct Node {
     pub(crate) started: Instant,
     pub(crate) catalogue_lane: Lane,
     pub(crate) service_lane: Lane,
-    /// The keys of the calls that were withdrawn in this turn of the runtime, by module or seat.
-    pub(crate) cancellations: Mutex<HashMap<String, HashSet<String>>>,
-    /// The node's own settings. Its `modules` is empty: each module holds its own.
+    /// The keys of the calls that were withdrawn in this turn of the runtime, by module or seat, and by caller.
+    pub(crate) cancellations: Mutex<HashMap<String, HashMap<String, HashSet<String>>>>,
+    /// The node's own settings. Its `modules` and `access` are empty: each module holds its own.
     settings: Mutex<Config>,
     events: Arc<Events>,
     route_context: Arc<RouteContext>,
@@ -56,6 +56,7 @@ impl Node {
         events: Events,
     ) -> Arc<Self> {
         let modules = std::mem::take(&mut config.modules);
+        let access = std::mem::take(&mut config.access);
         let route_context = RouteContext {
             ingress: ingress.clone(),
             streams: events.streams().cloned(),
@@ -79,8 +80,8 @@ impl Node {
             retiring: Mutex::default(),
             phase: Mutex::new(Phase::Booting),
         });
-        for module in modules.into_values() {
-            node.add(module);
+        for (name, module) in modules {
+            node.add(module, access.get(&name).map_or(&[], Vec::as_slice));
         }
         node
     }
@@ -138,8 +139,11 @@ impl Node {
         given.min_by_key(|module| (!module.holds(seat), !module.works())).cloned()
     }
 
-    pub(crate) fn add(&self, config: Arc<ModuleConfig>) -> Arc<Routes> {
-        let module = BusModule::start(config, self.bus.clone(), self.events.clone(), self.context.clone());
+    pub(crate) fn add(&self, config: Arc<ModuleConfig>, rules: &[Rule]) -> Arc<Routes> {
+        let audit = self.ingress.audit.clone();
+        let module = BusModule::start(config, self.bus.clone(), audit, self.events.clone(), self.context.clone());
+        module.set_rules(rules, self.ingress.callers());
+
         let routes = Routes::new(module, self.route_context.clone());
         self.modules.lock().insert(routes.module.name().to_owned(), routes.clone());
         routes
@@ -198,6 +202,6 @@ impl Node {
                 streams.flush().await;
             }
         };
-        tokio::join!(self.bus.round_trip(), acknowledgements);
+        tokio::join!(self.bus.round_trip(), acknowledgements, self.ingress.audit.close());
     }
 }

@@ -44,8 +44,8 @@ struct Running {
     has_started: Shared<oneshot::Receiver<()>>,
     /// Dropped to end the task.
     keep: oneshot::Sender<()>,
-    /// A queue group's task gives back the subscription that describes the module.
-    task: JoinHandle<Option<Subscription>>,
+    /// A queue group's task gives back the subscriptions that describe the module.
+    task: JoinHandle<Vec<Subscription>>,
 }
 
 /// What the routes of all of a node's modules need.
@@ -126,12 +126,14 @@ impl Routes {
                 tokio::spawn(queue_group::run(group, module, context.ingress.clone(), started, end))
             }
             RouteKind::Consumer(on) => tokio::spawn(async move {
-                reaction::consume(on, module, context.streams.clone()?, started, end).await;
-                None
+                if let Some(streams) = context.streams.clone() {
+                    reaction::consume(on, module, streams, started, end).await;
+                }
+                Vec::new()
             }),
             RouteKind::Lease { seat, length } => tokio::spawn(async move {
                 lease::run(&module, &seat, length, context.bucket_replicas, end).await;
-                None
+                Vec::new()
             }),
         };
         Running { route, has_started: has_started.shared(), keep, task }
@@ -189,5 +191,5 @@ async fn end_together(routes: Vec<Running>) -> Vec<Subscription> {
         drop(keep);
         tasks.push(task);
     }
-    join_all(tasks).await.into_iter().filter_map(|ended| ended.ok()?).collect()
+    join_all(tasks).await.into_iter().flatten().flatten().collect()
 }

@@ -6,6 +6,7 @@ mod systemd;
 use crate::Error;
 use crate::admin::http::{self, NodeSlot};
 use crate::admin::reload;
+use crate::audit::Audit;
 use crate::bus::connect::Connector;
 use crate::bus::private::PrivateBus;
 use crate::bus::{Bus, lame_duck};
@@ -18,6 +19,7 @@ use futures_util::future::join_all;
 use mesh_client::Address;
 use mesh_config::{Config, Source};
 use mesh_process::{Ledger, Lock, LockError};
+use mesh_protocol::ErrorKind;
 use mesh_supervisor::{Gate, NodeContext};
 use sd_notify::NotifyState;
 use std::os::unix::fs::DirBuilderExt;
@@ -145,7 +147,8 @@ async fn join(
     let bus = Arc::new(Bus::new(link.client.clone(), &config.bus, &config.node));
     tokio::spawn(lame_duck::follow(bus.clone(), connector.clone(), link.is_lame_duck.clone()));
 
-    let ingress = Ingress::new(bus);
+    let audit = Audit::start(&config, &connector).await?;
+    let ingress = Ingress::new(bus, config.callers.clone(), audit);
     let claim = Claim::make(&ingress).await?;
     let events = Events::start(&config, connector, link).await?;
 
@@ -200,7 +203,12 @@ async fn reload_on_signal(node: Arc<Node>) {
         systemd::notify(&[NotifyState::Reloading, now]);
     }
 
-    let status = match reload::reload(&node).await {
+    let began = std::time::Instant::now();
+    let reloaded = reload::reload(&node).await;
+    let failure = reloaded.is_err().then_some(ErrorKind::BadRequest);
+    node.ingress.audit.record_command("reload", "", failure, began.elapsed(), None);
+
+    let status = match reloaded {
         Ok(_) => systemd::summary(&node),
         Err(cause) => format!("not reloaded: {cause}").replace('\n', " "),
     };

@@ -1,9 +1,12 @@
 //! A call, and the one answer that it gets.
 
 use crate::audience::{Asking, Channel, Listener};
+use crate::audited::Audited;
 use bytes::Bytes;
 use mesh_mcp::json::Object;
-use mesh_protocol::{ErrorKind, LogLevel, Method, RpcError};
+use mesh_mcp::{Listing, Tool};
+use mesh_protocol::{ErrorKind, LogLevel, Method, Origin, RpcError};
+use std::sync::Arc;
 use std::time::Duration;
 
 /// What a caller asks of a module.
@@ -28,6 +31,15 @@ pub struct Call {
     /// Whether the caller takes an `input_required` result, and repeats the call itself.
     #[doc(hidden)]
     pub accepts_input_required: bool,
+    /// Whose it is. The node's own go to no caller's child.
+    #[doc(hidden)]
+    pub origin: Origin,
+    /// The token of the child that its session had. No other may take it.
+    #[doc(hidden)]
+    pub session_child: Option<Box<str>>,
+    /// Set if its record goes to [`Host::audit`](crate::Host::audit).
+    #[doc(hidden)]
+    pub audited: Option<Box<Audited>>,
     /// If it is no call to a tool. `tool` is then the method's name, and `arguments` its `params`.
     pub(crate) method: Option<Method>,
     pub(crate) meta: Object,
@@ -45,6 +57,9 @@ impl Call {
             params: String::new(),
             log_level: None,
             accepts_input_required: false,
+            origin: Origin::Node,
+            session_child: None,
+            audited: None,
             method: None,
             meta: Object::new(),
         }
@@ -54,6 +69,12 @@ impl Call {
     #[doc(hidden)]
     pub fn for_method(method: Method, params: Bytes) -> Self {
         Self { method: Some(method), ..Self::new(method.name(), params) }
+    }
+
+    /// `None` for a call to a tool.
+    #[doc(hidden)]
+    pub fn method(&self) -> Option<Method> {
+        self.method
     }
 
     /// Hands the bundle a string in `_meta`.
@@ -72,6 +93,8 @@ pub struct InFlight {
     pub age: Duration,
     /// Whether it still waits for a child.
     pub queued: bool,
+    /// Its caller's name.
+    pub caller: String,
 }
 
 /// Whoever waits for a call. Its methods must neither block nor call into the module.
@@ -117,6 +140,22 @@ pub trait Caller: Send {
     fn ask(&self, _method: &str, _params: &str) -> Option<Asking> {
         None
     }
+
+    /// Asked just before a call to a tool goes to a child with this list, which may refuse it.
+    #[doc(hidden)]
+    fn permit(&mut self, _listing: &Arc<Listing>) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    /// Whether a hint may name this tool.
+    #[doc(hidden)]
+    fn may_see(&self, _tool: &Tool) -> bool {
+        true
+    }
+
+    /// The call goes to its session's own child, which has this token.
+    #[doc(hidden)]
+    fn join_session(&mut self, _child: &Arc<str>) {}
 }
 
 impl Caller for tokio::sync::oneshot::Sender<Result<Answer, Failure>> {
@@ -155,6 +194,28 @@ pub struct Failure {
     /// If the bundle answered with a JSON-RPC error: the rest of that error.
     #[doc(hidden)]
     pub rpc: Option<Box<RpcError>>,
+    /// When a caller that is past its rate will be let in again.
+    #[doc(hidden)]
+    pub retry_after: Option<Duration>,
+    /// A kind that [`FailureKind`], which was released as exhaustive, has no variant for.
+    pub(crate) newer_kind: Option<ErrorKind>,
+}
+
+impl Failure {
+    /// The failure of a call that did not run.
+    #[doc(hidden)]
+    pub fn refusal(kind: ErrorKind, message: String) -> Self {
+        match FailureKind::from_bus(kind) {
+            Some(kind) => kind.with(message),
+            None => Self { newer_kind: Some(kind), ..FailureKind::Unavailable.with(message) },
+        }
+    }
+
+    /// The kind that a caller on the bus is told.
+    #[doc(hidden)]
+    pub fn kind_on_bus(&self) -> ErrorKind {
+        self.newer_kind.unwrap_or(self.kind.on_the_bus())
+    }
 }
 
 impl std::fmt::Display for Failure {
@@ -208,6 +269,6 @@ impl FailureKind {
     }
 
     pub(crate) fn with(self, message: impl Into<String>) -> Failure {
-        Failure { kind: self, message: message.into(), rpc: None }
+        Failure { kind: self, message: message.into(), rpc: None, retry_after: None, newer_kind: None }
     }
 }

@@ -85,7 +85,8 @@ impl ChildTask {
             Ok(launched) => self.supervise(launched, omit).await,
             Err(error) => {
                 let cause = format!("{}: {error}", self.shared.name);
-                self.report(ChildEvent::Lost { cause, stderr: String::new() });
+                let lacks_own_files = self.config().depends_on_caller() && error.names_node_caller();
+                self.report(ChildEvent::Lost { cause, stderr: String::new(), lacks_own_files });
                 None
             }
         }
@@ -164,7 +165,7 @@ impl ChildTask {
         let cause = secrets.mask(&self.describe(&ending, last_words, awaited)).into_owned();
         self.fail_open_calls(&cause, was_stopped);
         if omit_next.is_none() {
-            self.report(ChildEvent::Lost { cause, stderr: stderr.tail() });
+            self.report(ChildEvent::Lost { cause, stderr: stderr.tail(), lacks_own_files: false });
         }
 
         if !matches!(ending, Ending::Exited(_)) {

@@ -1,4 +1,4 @@
-//! What a module's controller is told. Each sender has a bounded number of commands under way.
+//! What a module's controller, or the task of one caller's pool, is told. Each sender has a bounded number of commands under way.
 
 use crate::lifecycle::Generation;
 use crate::version::Version;
@@ -28,6 +28,10 @@ pub(crate) enum Command {
     Examined(tokio::task::Id, Result<(), String>),
     /// Stop the module, for this reason.
     Halt(String),
+    /// To a caller's pool: let its child finish, and launch no other.
+    Retire,
+    /// A caller's child has come or gone.
+    CallersChanged,
     Child(Generation, ChildEvent),
 }
 
@@ -45,6 +49,8 @@ pub(crate) enum ChildEvent {
     Lost {
         cause: String,
         stderr: String,
+        /// It is the child for `_node`, and was never launched for want of a file or folder of that name.
+        lacks_own_files: bool,
     },
     /// Its whole process tree is gone.
     Gone,

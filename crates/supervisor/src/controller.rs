@@ -1,11 +1,13 @@
 //! The task that decides which version of a module runs, and reports how the module stands. Calls never come here.
 
+mod callers;
 mod causes;
 mod watches;
 
 use crate::command::{ChildEvent, Command};
 use crate::dispatcher::DispatcherHandle;
 use crate::host::{Notice, NoticeKind};
+use crate::isolation::{CallerPools, Summary};
 use crate::lifecycle::{Event, Generation, State};
 use crate::pool::{Loss, Pool, PoolEvent};
 use crate::prepare::{prepare, stored_tools};
@@ -13,7 +15,7 @@ use crate::shared::Shared;
 use crate::status::Status;
 use crate::version::{FileChange, Version, Versions};
 use causes::Causes;
-use mesh_config::{ModuleConfig, Start, Swap};
+use mesh_config::{Start, Swap};
 use mesh_mcp::Listing;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -25,7 +27,9 @@ pub(crate) struct Controller {
     shared: Arc<Shared>,
     dispatcher: Arc<DispatcherHandle>,
     status: watch::Sender<Status>,
+    /// The children that callers share, or with `isolate` the one for `_node`.
     pool: Pool,
+    callers: Arc<CallerPools>,
     versions: Versions,
     watches: Watches,
     causes: Causes,
@@ -41,6 +45,10 @@ pub(crate) struct Controller {
     awaits_stored_tools: bool,
     /// Why the latest child was lost, for the failure that follows from it.
     latest_loss: String,
+    /// That child was the one for `_node`, and a file or folder of that name is missing.
+    lacks_own_files: bool,
+    /// The listing is from a caller's child of the active version.
+    has_callers_listing: bool,
     /// What calls are told once the module has been stopped.
     halted: Option<String>,
     listing: Option<Arc<Listing>>,
@@ -55,14 +63,15 @@ impl Controller {
         shared: Arc<Shared>,
         dispatcher: Arc<DispatcherHandle>,
         status: watch::Sender<Status>,
-        config: Arc<ModuleConfig>,
+        callers: Arc<CallerPools>,
+        versions: Versions,
     ) -> Self {
-        let versions = Versions::new(config);
         Self {
             pool: Pool::new(shared.clone(), dispatcher.clone(), versions.active().policy()),
             shared,
             dispatcher,
             status,
+            callers,
             versions,
             watches: Watches::default(),
             causes: Causes::default(),
@@ -72,6 +81,8 @@ impl Controller {
             active_files_changed: false,
             awaits_stored_tools: false,
             latest_loss: String::new(),
+            lacks_own_files: false,
+            has_callers_listing: false,
             halted: None,
             listing: None,
             warnings: Vec::new(),
@@ -85,7 +96,7 @@ impl Controller {
         self.boot();
         self.settle();
 
-        while !self.pool.lifecycle().is_over() {
+        while !self.status.borrow().over {
             let deadline = self.pool.deadline(self.idle_timeout());
             let due = tokio::time::sleep_until(deadline.unwrap_or_else(Instant::now).into());
             tokio::select! {
@@ -111,8 +122,8 @@ impl Controller {
     fn handle(&mut self, command: Command) {
         match command {
             Command::Demand => self.pool.handle(Event::Demand),
-            // The loop reads the deadline anew after each command.
-            Command::DeadlineMoved => {}
+            // The loop reads the deadline and the callers' pools anew after each command. This pool is never retired.
+            Command::DeadlineMoved | Command::CallersChanged | Command::Retire => {}
             Command::Replace { config, outcome } => {
                 self.requesters.retain(|requester| !requester.is_closed());
                 self.requesters.push(outcome);
@@ -146,15 +157,8 @@ impl Controller {
 
     fn halt(&mut self, why: &str) {
         self.abort_examination();
-        self.pool.handle(Event::Halt);
-
-        let name = &self.shared.name;
-        let refusal = format!("{name} was stopped: {why}");
-        self.dispatcher.with(|dispatcher| {
-            dispatcher.set_refusal(Some(&refusal));
-            dispatcher.abandon(&format!("{name}'s bundle was stopped before it answered: {why}"));
-        });
-        self.halted = Some(refusal);
+        self.halted = Some(self.pool.halt(why));
+        self.callers.halt(why);
     }
 
     fn idle_timeout(&self) -> Option<Duration> {
@@ -225,12 +229,14 @@ impl Controller {
         self.versions.candidate().filter(|_| self.examination.is_none())
     }
 
-    fn promote_candidate(&mut self) {
+    /// `proof` says how the start of its child went.
+    fn promote_candidate(&mut self, proof: Result<(), String>) {
         self.versions.promote();
         self.active_files_changed = false;
         self.causes.replaced(self.versions.has_rejected());
         self.shared.host.activate(self.versions.active().config());
-        self.outcome = Some(Ok(()));
+        self.turn_callers_away();
+        self.roll_out(proof);
     }
 
     fn reject_candidate(&mut self) {
@@ -244,7 +250,15 @@ impl Controller {
         }
     }
 
+    fn swap_failed(&mut self) {
+        if self.is_for_callers_to_prove() { self.promote_unproven() } else { self.reject_candidate() }
+    }
+
     fn start_failed(&mut self) {
+        if self.is_for_callers_to_prove() {
+            self.promote_unproven();
+        }
+
         // A replica that fails beside others that serve is simply tried again.
         if !self.pool.lifecycle().is_serving() && self.examination.is_none() {
             self.versions.note_failed_start();
@@ -252,6 +266,11 @@ impl Controller {
                 self.pool.revert();
                 return self.reject_candidate();
             }
+        }
+
+        // Most such modules are never given files for `_node`, so this is tried again only when a reaction needs it.
+        if self.lacks_own_files {
+            self.pool.await_demand();
         }
 
         self.causes.start_failed(&self.latest_loss);
@@ -282,8 +301,9 @@ impl Controller {
             }
             ChildEvent::TimedOut => self.pool.probe(id),
             ChildEvent::Drained => self.pool.handle(Event::Drained(id)),
-            ChildEvent::Lost { cause, stderr } => {
+            ChildEvent::Lost { cause, stderr, lacks_own_files } => {
                 if let Some(loss) = self.pool.lost(id) {
+                    self.lacks_own_files = lacks_own_files && self.versions.requested().config().verify.is_none();
                     self.report_loss(loss, cause, &stderr);
                 }
             }
@@ -296,10 +316,7 @@ impl Controller {
             return self.announce(NoticeKind::Exit, pid, format!("stopped pid {}", pid.unwrap_or_default()));
         }
 
-        // The log has had stderr line by line, but a flood, or other modules, may have come in between.
-        tracing::warn!(target: "mesh", module = self.shared.name, stderr, "{cause}");
-        self.shared.log.remember(&cause);
-
+        self.shared.log.loss(&cause, stderr);
         if had_started {
             self.shared.stats.lock().exits += 1;
             self.causes.exited(&cause);
@@ -311,8 +328,9 @@ impl Controller {
     }
 
     fn serving(&mut self, pid: Option<u32>, listing: Arc<Listing>) {
+        self.lacks_own_files = false;
         if self.starting_candidate().is_some() {
-            self.promote_candidate();
+            self.promote_candidate(Ok(()));
         } else {
             self.versions.note_started();
             self.causes.started(self.versions.has_rejected());
@@ -342,11 +360,17 @@ impl Controller {
         self.advance_pool();
         self.watches.retain(|version| self.versions.contains(version));
 
-        let status = self.current_status();
-        let failure = status.error.as_deref().filter(|_| status.state == State::Failed);
+        let callers = self.callers.summary();
+        self.show_callers_tools(&callers);
+        let status = self.current_status(callers);
+
+        let lifecycle = self.pool.lifecycle();
+        let is_down =
+            if self.lacks_own_files { lifecycle.is_backing_off() } else { lifecycle.state() == State::Failed };
+        let failure = self.causes.latest().filter(|_| is_down).map(|cause| cause.error.as_str());
         self.dispatcher.with(|dispatcher| {
             dispatcher.set_config(status.config.clone());
-            dispatcher.set_lacks_children(self.pool.lifecycle().awaits_demand());
+            dispatcher.set_lacks_children(lifecycle.awaits_demand());
             dispatcher.set_listing_while_idle(self.listing.clone().filter(|_| status.state == State::Idle));
             dispatcher.set_refusal(self.halted.as_deref().or(failure));
             dispatcher.dispatch();
@@ -368,19 +392,25 @@ impl Controller {
             match self.pool.advance(&to_launch) {
                 Some(PoolEvent::Serving { pid, listing }) => self.serving(pid, listing),
                 Some(PoolEvent::Swapped) => self.swapped(),
-                Some(PoolEvent::SwapFailed) => self.reject_candidate(),
+                Some(PoolEvent::SwapFailed) => self.swap_failed(),
                 Some(PoolEvent::StartFailed) => self.start_failed(),
                 None => return,
             }
         }
     }
 
-    fn current_status(&self) -> Status {
+    fn current_status(&self, callers: Summary) -> Status {
         let state = match self.pool.lifecycle().state() {
             State::Idle if self.awaits_stored_tools => State::Starting,
-            state => state,
+            own => self.state_for_callers(own, &callers),
         };
-        let cause = self.causes.latest();
+
+        let mut warnings = self.warnings.clone();
+        let mut cause = self.causes.latest();
+        if self.can_do_without_own_child(&callers) && !self.versions.has_rejected() {
+            let reason = cause.take().map_or("", |cause| &cause.reason);
+            warnings.push(format!("its child for _node cannot start, so a caller's child lists its tools: {reason}"));
+        }
 
         Status {
             state,
@@ -390,11 +420,12 @@ impl Controller {
             error: cause.map(|cause| cause.error.clone()),
             last_cause: cause.map(|cause| cause.reason.clone()),
             cause_time: cause.map(|cause| cause.time),
-            warnings: self.warnings.clone(),
-            launches: self.launches,
+            warnings,
+            launches: self.launches + callers.launches,
             since: self.serving_since.filter(|_| state == State::Ready),
-            processes: self.pool.processes(),
-            over: self.pool.lifecycle().is_over(),
+            callers: callers.children.into(),
+            processes: [self.pool.processes(), callers.processes].concat(),
+            over: self.pool.lifecycle().is_over() && self.callers.is_empty(),
         }
     }
 

@@ -4,6 +4,7 @@
 //! A call leaves only as [`Output::Finished`], which is what makes its answer the only one.
 
 mod addresses;
+mod admission;
 mod affinities;
 mod child;
 mod children;
@@ -14,6 +15,7 @@ mod liveness;
 mod notifications;
 mod owner;
 mod questions;
+mod queue;
 mod request;
 mod response;
 mod rounds;
@@ -25,24 +27,25 @@ pub(crate) use handle::DispatcherHandle;
 pub(crate) use liveness::StuckCall;
 
 use crate::audience::Asking;
+use crate::audited::{Audited, ChildFacts};
 use crate::call::{Answer, Call, Caller, Failure, FailureKind, InFlight};
 use crate::lifecycle::Generation;
 use affinities::Affinities;
 use bytes::Bytes;
-use bytesize::ByteSize;
 use child::{ChildCalls, OpenCalls};
 use clock::Clock;
 use continuation::Destination;
 use liveness::Doubt;
 use mesh_config::ModuleConfig;
-use mesh_mcp::{Arguments, Incoming, Listing, Params, code};
-use mesh_protocol::Method;
+use mesh_mcp::{Incoming, Listing, code};
+use mesh_protocol::{Method, Origin};
 use questions::Questions;
+use queue::FairQueue;
 use request::Request;
 use rounds::Rounds;
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 use subscriptions::Subscriptions;
 use tasks::Tasks;
 use tokio::sync::oneshot;
@@ -74,6 +77,8 @@ struct Finished {
     tool: Box<str>,
     method: Option<Method>,
     arrived: Instant,
+    origin: Origin,
+    audited: Option<Box<Audited>>,
     caller: Box<dyn Caller>,
     outcome: Result<Answer, Failure>,
 }
@@ -82,10 +87,12 @@ pub(crate) struct Dispatcher {
     config: Arc<ModuleConfig>,
     fence: Fence,
     /// The calls that any child may take.
-    queue: VecDeque<Request>,
+    queue: FairQueue,
     /// Of those, and of the calls that wait for one child.
     queued_bytes: usize,
     children: Vec<ChildCalls>,
+    /// Of the child that began to serve last, for the records of calls that reach none.
+    latest_child: Option<Arc<ChildFacts>>,
     questions: Questions,
     rounds: Rounds,
     tasks: Tasks,
@@ -108,9 +115,10 @@ impl Dispatcher {
         Self {
             config,
             fence,
-            queue: VecDeque::new(),
+            queue: FairQueue::default(),
             queued_bytes: 0,
             children: Vec::new(),
+            latest_child: None,
             questions: Questions::default(),
             rounds: Rounds::default(),
             tasks: Tasks::default(),
@@ -155,10 +163,13 @@ impl Dispatcher {
                 self.dispatch();
             }
             None => {
-                self.queue.push_back(request);
-                self.dispatch();
-                if let Some(still_queued) = self.queue.back_mut() {
-                    still_queued.arguments.detach();
+                let free_child = if self.queued() == 0 { self.child_with_room(&request) } else { None };
+                if let Some(index) = free_child {
+                    self.send(index, request);
+                } else {
+                    request.arguments.detach();
+                    self.queue.push_back(request);
+                    self.dispatch();
                 }
             }
         }
@@ -177,46 +188,9 @@ impl Dispatcher {
 
     /// Answers a call without taking it.
     pub(crate) fn refuse(&mut self, call: Call, caller: Box<dyn Caller>, failure: Failure, now: Instant) {
-        let finished = Finished { tool: call.tool, method: call.method, arrived: now, caller, outcome: Err(failure) };
-        self.outputs.push(Output::Finished(finished));
-    }
-
-    /// The call's checked JSON, if it may join the queue. The checks that cost nothing come first.
-    fn admit(&self, call: &mut Call) -> Result<(Arguments, Params), Failure> {
-        if call.timeout == Some(Duration::ZERO) {
-            return Err(FailureKind::Busy.with("the call's deadline had passed when it arrived"));
-        }
-        if let Some(cause) = &self.refusal {
-            return Err(FailureKind::Unavailable.with(cause));
-        }
-        self.check_room(call.arguments.len() + call.params.len())?;
-        request::check(call, &self.config)
-    }
-
-    fn check_room(&self, size: usize) -> Result<(), Failure> {
-        let ModuleConfig { name, max_in_flight, max_queued, max_queued_bytes, .. } = &*self.config;
-        let serving = self.children.iter().filter(|child| child.is_serving());
-        let free_places =
-            serving.map(|child| max_in_flight.saturating_sub(child.places_taken())).reduce(usize::saturating_add);
-
-        // A call that has a place at a child, and waits only for its pipe, does not count as queued. With no child,
-        // one call must be let in to ask for one.
-        let capacity = match free_places {
-            Some(places) => places.saturating_add(*max_queued),
-            None => (*max_queued).max(1),
-        };
-        if self.queued() >= capacity {
-            let message = format!("{name}'s queue is full: {max_queued} calls are waiting (max_queued)");
-            return Err(FailureKind::Busy.with(message));
-        }
-
-        let is_next = self.queued() == 0 && free_places != Some(0);
-        if self.queued_bytes + size > *max_queued_bytes && !is_next {
-            let limit = ByteSize(*max_queued_bytes as u64);
-            let message = format!("{name}'s queue is full: it holds at most {limit} (max_queued_bytes)");
-            return Err(FailureKind::Busy.with(message));
-        }
-        Ok(())
+        let Call { tool, method, origin, audited, .. } = call;
+        let finished = Finished { tool, method, arrived: now, origin, audited, caller, outcome: Err(failure) };
+        self.finished(finished);
     }
 
     /// Moves calls from the queue to the least busy children, while any has room.
@@ -228,25 +202,33 @@ impl Dispatcher {
             }
         }
 
-        while let Some(next) = self.queue.front() {
-            let with_room = self.children.iter().enumerate().filter(|(_, child)| child.has_room(max_in_flight));
-            let Some((index, child)) = with_room.min_by_key(|(_, child)| child.load()) else { return };
-
-            if child.tools_are_stale && child.lacks_tool(next) {
-                // The tool may be on the list that is being fetched.
-                return;
-            }
+        while let Some(index) = self.queue.front().and_then(|next| self.child_with_room(next)) {
             if let Some(request) = self.queue.pop_front() {
                 self.send(index, request);
             }
         }
     }
 
+    /// The index of the least busy child, if it can take this call now.
+    fn child_with_room(&self, request: &Request) -> Option<usize> {
+        let with_room = self.children.iter().enumerate().filter(|(_, child)| child.has_room(self.config.max_in_flight));
+        let (index, child) = with_room.min_by_key(|(_, child)| child.load())?;
+
+        // The tool may be on the list that is being fetched.
+        if child.tools_are_stale && child.lacks_tool(request) { None } else { Some(index) }
+    }
+
     /// Hands a call that has left its queue to the child at this index.
-    fn send(&mut self, index: usize, request: Request) {
+    fn send(&mut self, index: usize, mut request: Request) {
         self.queued_bytes -= request.size();
         let child = &mut self.children[index];
 
+        if request.method.is_none()
+            && request.rounds == 0
+            && let Err(failure) = request.caller.permit(&child.listing)
+        {
+            return self.finish(request, Err(failure));
+        }
         if child.lacks_tool(&request) {
             let failure = child.unknown_tool(&self.config.name, &request);
             return self.finish(request, Err(failure));
@@ -367,8 +349,8 @@ impl Dispatcher {
         self.next_deadline = calls.chain(next_task).chain(self.subscriptions.next_expiry()).min();
     }
 
-    /// Withdraws the calls whose [`Caller::key`] `which` picks.
-    pub(crate) fn cancel(&mut self, which: &dyn Fn(&str) -> bool) {
+    /// Withdraws the calls that `which` picks by their origin and their [`Caller::key`].
+    pub(crate) fn cancel(&mut self, which: &dyn Fn(&Origin, &str) -> bool) {
         let has_key = |request: &Request| request.has_key(which);
         let mut cancelled = self.take_queued(has_key);
         cancelled.extend(self.take_sent("cancelled by the caller", has_key));
@@ -386,6 +368,16 @@ impl Dispatcher {
         }
     }
 
+    /// Fails the calls of callers that wait for any child, and says whether there were any.
+    pub(crate) fn turn_away(&mut self, failure: &Failure) -> bool {
+        let queued = self.queue.take(|request| request.origin != Origin::Node);
+        self.queued_bytes -= queued.iter().map(Request::size).sum::<usize>();
+
+        let were_any = !queued.is_empty();
+        self.fail_all(queued, failure);
+        were_any
+    }
+
     /// Gives up on the calls at every child.
     pub(crate) fn abandon(&mut self, message: &str) {
         let sent = self.take_sent("the module is stopping", |_| true);
@@ -393,8 +385,8 @@ impl Dispatcher {
     }
 
     fn take_queued(&mut self, which: impl Fn(&Request) -> bool) -> Vec<Request> {
-        let mut taken = Vec::new();
-        let queues = self.children.iter_mut().map(|child| &mut child.pinned).chain([&mut self.queue]);
+        let mut taken = self.queue.take(&which);
+        let queues = self.children.iter_mut().map(|child| &mut child.pinned);
         for queue in queues.filter(|queue| queue.iter().any(&which)) {
             let (picked, kept): (VecDeque<_>, _) = std::mem::take(queue).into_iter().partition(&which);
             *queue = kept;
@@ -432,16 +424,25 @@ impl Dispatcher {
 
     fn finish(&mut self, request: Request, mut outcome: Result<Answer, Failure>) {
         // These kinds promise that nothing ran, but the bundle has had this call in an earlier round.
-        if let Err(Failure { kind, .. }) = &mut outcome
+        if let Err(Failure { kind, newer_kind, .. }) = &mut outcome
             && request.rounds > 0
         {
+            *newer_kind = None;
             *kind = match *kind {
                 FailureKind::Busy => FailureKind::Timeout,
                 FailureKind::Unavailable | FailureKind::UnknownTool => FailureKind::Exited,
                 other => other,
             };
         }
-        self.outputs.push(Output::Finished(request.finish(outcome)));
+        self.finished(request.finish(outcome));
+    }
+
+    /// For a call that may have reached no child.
+    fn finished(&mut self, mut finished: Finished) {
+        if let Some(audited) = finished.audited.as_mut().filter(|audited| audited.child.is_none()) {
+            audited.child.clone_from(&self.latest_child);
+        }
+        self.outputs.push(Output::Finished(finished));
     }
 }
 

@@ -1,7 +1,9 @@
 //! What a module needs from whoever runs it.
 
+use crate::audited::Audited;
 use crate::publication::{Publication, Receipt};
 use mesh_config::ModuleConfig;
+use mesh_protocol::CallRecord;
 use std::sync::Arc;
 
 /// Where one module's events and lifecycle events go. Its methods must neither block nor call into the module.
@@ -28,6 +30,10 @@ pub trait Host: Send + Sync + 'static {
     /// A child's list of `resources`, or of `prompts`, has changed.
     #[doc(hidden)]
     fn list_changed(&self, _list: &str) {}
+
+    /// A call that was marked for the audit log has been answered.
+    #[doc(hidden)]
+    fn audit(&self, _record: &CallRecord<'_>, _audited: Box<Audited>) {}
 
     /// Other settings have come into force.
     #[doc(hidden)]

@@ -4,9 +4,10 @@
 //! That child's `transport` moves the bytes, and the response goes back through the dispatcher to the caller.
 //!
 //! Beside that path, the `controller` task decides which `version` runs, and its `pool` launches and stops each
-//! `child` as the [`lifecycle`] says.
+//! `child` as the [`lifecycle`] says. With `isolate`, `isolation` gives each caller a pool and a dispatcher of its own.
 
 mod audience;
+mod audited;
 mod call;
 mod capabilities;
 mod child;
@@ -17,6 +18,7 @@ mod controller;
 mod dispatcher;
 mod gate;
 mod host;
+mod isolation;
 pub mod lifecycle;
 mod log;
 mod module;
@@ -51,8 +53,10 @@ pub use version::watch;
 #[doc(hidden)]
 pub use {
     audience::{Asking, Channel, Listener, Reply},
+    audited::Audited,
     call::TooLarge,
     gate::{Baseline, Examination, Input, Pass},
+    status::CallerChild,
 };
 
 /// Property tests here run the same cases every time.

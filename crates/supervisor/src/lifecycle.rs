@@ -179,6 +179,27 @@ impl Lifecycle {
         self.fill();
     }
 
+    /// After a start that failed: waits for [`Event::Demand`] before it tries again, and for the backoff as ever.
+    pub(crate) fn await_demand(&mut self) {
+        self.wanted = false;
+    }
+
+    /// With no child serving or starting: takes a new version's policy, and launches nothing for it.
+    pub(crate) fn adopt(&mut self, policy: Policy) {
+        self.policy = policy;
+        self.change = None;
+        self.forget_failures();
+    }
+
+    /// Whether a start has failed too recently for another.
+    pub(crate) fn is_backing_off(&self) -> bool {
+        self.retry_at.is_some() && !self.is_serving()
+    }
+
+    pub(crate) fn has_children(&self) -> bool {
+        !self.children.is_empty()
+    }
+
     /// The next thing to do.
     pub fn next_action(&mut self) -> Option<Action> {
         self.actions.pop_front()

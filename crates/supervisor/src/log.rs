@@ -3,6 +3,7 @@
 use mesh_process::printable;
 use parking_lot::Mutex;
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 const RING_LINES: usize = 1000;
@@ -37,12 +38,19 @@ struct Ring {
 
 pub(crate) struct Log {
     module: String,
-    ring: Mutex<Ring>,
+    /// Names the caller, in the log of a caller's child.
+    prefix: String,
+    ring: Arc<Mutex<Ring>>,
 }
 
 impl Log {
     pub(crate) fn new(module: &str) -> Self {
-        Self { module: module.to_owned(), ring: Mutex::default() }
+        Self { module: module.to_owned(), prefix: String::new(), ring: Arc::default() }
+    }
+
+    /// The same log, with the caller's name before each line.
+    pub(crate) fn for_caller(&self, caller: &str) -> Self {
+        Self { module: self.module.clone(), prefix: format!("[{caller}] "), ring: self.ring.clone() }
     }
 
     /// A message of the node's about the module.
@@ -57,9 +65,11 @@ impl Log {
         tracing::warn!(target: "mesh", module = self.module, "{text}");
     }
 
-    /// For the ring alone: something that has gone to the node's log in another form.
-    pub(crate) fn remember(&self, text: &str) {
-        self.keep(text);
+    /// Why a child was lost. The log has had its stderr line by line, but a flood, or other modules, may have come in
+    /// between.
+    pub(crate) fn loss(&self, cause: &str, stderr: &str) {
+        tracing::warn!(target: "mesh", module = self.module, stderr, "{}{cause}", self.prefix);
+        self.keep(cause);
     }
 
     /// A warning that a bundle can cause at any rate.
@@ -116,7 +126,8 @@ impl Log {
     }
 
     fn keep(&self, text: &str) -> String {
-        let text = printable(&text.as_bytes()[..text.floor_char_boundary(2 * LONGEST_LINE)]).into_owned();
+        let text = printable(&text.as_bytes()[..text.floor_char_boundary(2 * LONGEST_LINE)]);
+        let text = [self.prefix.as_str(), &text].concat();
         let ring = &mut *self.ring.lock();
         ring.written += 1;
         ring.bytes += text.len();

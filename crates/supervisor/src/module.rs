@@ -6,12 +6,15 @@ use crate::context::NodeContext;
 use crate::controller::Controller;
 use crate::dispatcher::DispatcherHandle;
 use crate::host::Host;
+use crate::isolation::CallerPools;
 use crate::lifecycle::State;
 use crate::log::LogLine;
 use crate::shared::Shared;
 use crate::stats::Stats;
 use crate::status::Status;
+use crate::version::Versions;
 use mesh_config::ModuleConfig;
+use mesh_protocol::Origin;
 use std::sync::Arc;
 use std::time::Instant;
 use tokio::sync::{mpsc, oneshot, watch};
@@ -20,6 +23,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 pub struct Module {
     shared: Arc<Shared>,
     dispatcher: Arc<DispatcherHandle>,
+    callers: Arc<CallerPools>,
     /// The controller writes to a clone. This one keeps receivers open for as long as the module exists.
     status: watch::Sender<Status>,
 }
@@ -31,20 +35,35 @@ impl Module {
         let shared = Arc::new(Shared::new(&config.name, node, host, sender));
         let dispatcher = DispatcherHandle::new(shared.clone(), config.clone());
         let status = watch::Sender::new(Status::starting(config.clone()));
+        let versions = Versions::new(config);
+        let callers = CallerPools::new(shared.clone(), versions.active().clone());
 
-        tokio::spawn(Controller::new(shared.clone(), dispatcher.clone(), status.clone(), config).run(commands));
-        Self { shared, dispatcher, status }
+        let controller = Controller::new(shared.clone(), dispatcher.clone(), status.clone(), callers.clone(), versions);
+        tokio::spawn(controller.run(commands));
+        Self { shared, dispatcher, callers, status }
     }
 
     /// Takes a call. The caller is answered exactly once, perhaps before this returns.
-    pub fn call(&self, call: Call, caller: Box<dyn Caller>) {
-        self.dispatcher.with(|dispatcher| dispatcher.submit(call, caller, Instant::now()));
+    pub fn call(&self, call: Call, mut caller: Box<dyn Caller>) {
+        let pool = match self.callers.route(&call) {
+            Ok(pool) => pool,
+            Err(failure) => return self.refuse(call, caller, failure),
+        };
+        if let Some(token) = pool.as_ref().and_then(|pool| pool.token.as_ref()) {
+            caller.join_session(token);
+        }
+
+        let dispatcher = pool.as_ref().map_or(&self.dispatcher, |pool| &pool.dispatcher);
+        dispatcher.with(|dispatcher| dispatcher.submit(call, caller, Instant::now()));
     }
 
     /// Answers a call that the owner will not pass on, and records it as any other.
     #[doc(hidden)]
-    pub fn refuse(&self, call: Call, caller: Box<dyn Caller>, kind: FailureKind, message: String) {
-        self.dispatcher.with(|dispatcher| dispatcher.refuse(call, caller, kind.with(message), Instant::now()));
+    pub fn refuse(&self, call: Call, caller: Box<dyn Caller>, failure: Failure) {
+        // A caller's own dispatcher knows the secrets to keep out of the record.
+        let own = call.audited.as_ref().and_then(|_| self.callers.dispatcher_of(&call.origin));
+        let dispatcher = own.as_ref().unwrap_or(&self.dispatcher);
+        dispatcher.with(|dispatcher| dispatcher.refuse(call, caller, failure, Instant::now()));
     }
 
     /// Makes a call and waits for its answer.
@@ -56,13 +75,34 @@ impl Module {
 
     /// Withdraws the calls whose [`Caller::key`] this is.
     pub fn cancel(&self, key: &str) {
-        self.cancel_all(&|other| other == key);
+        self.cancel_all(&|_, other| other == key);
     }
 
-    /// Withdraws the calls whose keys `which` picks, in one pass.
+    /// Withdraws the calls that `which` picks by their origin and key, in one pass.
     #[doc(hidden)]
-    pub fn cancel_all(&self, which: &dyn Fn(&str) -> bool) {
-        self.dispatcher.with(|dispatcher| dispatcher.cancel(which));
+    pub fn cancel_all(&self, which: &dyn Fn(&Origin, &str) -> bool) {
+        for dispatcher in self.dispatchers() {
+            dispatcher.with(|dispatcher| dispatcher.cancel(which));
+        }
+    }
+
+    /// Stops the child of a session that its caller has left.
+    #[doc(hidden)]
+    pub fn end_session(&self, origin: &Origin) {
+        self.callers.end_session(origin);
+    }
+
+    /// If no child of the module's own can list its tools, launches this caller's. Says whether that is starting.
+    #[doc(hidden)]
+    pub fn list_through(&self, origin: &Origin) -> bool {
+        let status = self.status.borrow();
+        let has_none = status.listing.is_none() && status.state != State::Starting;
+        drop(status);
+        has_none && self.callers.launch(origin)
+    }
+
+    fn dispatchers(&self) -> impl Iterator<Item = Arc<DispatcherHandle>> {
+        [self.dispatcher.clone()].into_iter().chain(self.callers.dispatchers())
     }
 
     /// How it stands now.
@@ -83,13 +123,25 @@ impl Module {
 
     /// What it has counted.
     pub fn stats(&self) -> Stats {
-        let (queued, in_flight) = self.dispatcher.with(|dispatcher| (dispatcher.queued(), dispatcher.in_flight()));
-        Stats { queued, in_flight, ..self.shared.stats.lock().clone() }
+        let mut stats = self.shared.stats.lock().clone();
+        for dispatcher in self.dispatchers() {
+            dispatcher.with(|dispatcher| {
+                stats.queued += dispatcher.queued();
+                stats.in_flight += dispatcher.in_flight();
+            });
+        }
+        stats
     }
 
     /// Its unanswered calls, oldest first.
     pub fn calls(&self) -> Vec<InFlight> {
-        self.dispatcher.with(|dispatcher| dispatcher.open_calls(Instant::now()))
+        let now = Instant::now();
+        let mut calls = Vec::new();
+        for dispatcher in self.dispatchers() {
+            calls.extend(dispatcher.with(|dispatcher| dispatcher.open_calls(now)));
+        }
+        calls.sort_by_key(|call| std::cmp::Reverse(call.age));
+        calls
     }
 
     /// The kept lines of its log with a number above `after`.
@@ -108,7 +160,9 @@ impl Module {
 
     /// Waits until it has no unanswered call.
     pub async fn quiet(&self) {
-        self.dispatcher.quiet().await;
+        while let Some(busy) = self.dispatchers().find(|each| !each.with(|dispatcher| dispatcher.is_quiet())) {
+            busy.quiet().await;
+        }
     }
 
     /// Fails the calls that are left, saying `why`, stops every child and waits until their trees are gone.

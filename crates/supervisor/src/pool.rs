@@ -67,6 +67,29 @@ impl Pool {
         self.lifecycle.revert();
     }
 
+    /// Tries a start that has failed again only when a call asks for it.
+    pub(crate) fn await_demand(&mut self) {
+        self.lifecycle.await_demand();
+    }
+
+    /// Takes a new version's policy while there is no child to replace.
+    pub(crate) fn adopt(&mut self, policy: Policy) {
+        self.lifecycle.adopt(policy);
+    }
+
+    /// Stops the children and fails every call. Returns what later calls are to be told.
+    pub(crate) fn halt(&mut self, why: &str) -> String {
+        self.handle(Event::Halt);
+
+        let name = &self.shared.name;
+        let refusal = format!("{name} was stopped: {why}");
+        self.dispatcher.with(|dispatcher| {
+            dispatcher.set_refusal(Some(&refusal));
+            dispatcher.abandon(&format!("{name}'s bundle was stopped before it answered: {why}"));
+        });
+        refusal
+    }
+
     /// Does what the lifecycle has decided, up to the next thing that the controller must know.
     /// New children run `version`.
     pub(crate) fn advance(&mut self, version: &Arc<Version>) -> Option<PoolEvent> {

@@ -23,6 +23,10 @@ pub(crate) struct Prepared {
 }
 
 pub(crate) async fn prepare(shared: &Arc<Shared>, version: &Arc<Version>) -> Result<(Launch, Prepared), LaunchError> {
+    if let Some(general) = version.general() {
+        return prepare_for_caller(shared, version, general).await;
+    }
+
     let (resolved, tools_key) = with_files({
         let (shared, version) = (shared.clone(), version.clone());
         move |files| {
@@ -38,6 +42,27 @@ pub(crate) async fn prepare(shared: &Arc<Shared>, version: &Arc<Version>) -> Res
     let secrets = Arc::new(Secrets::new(resolved.secrets()));
     let untested = verified.is_none().then(|| resolved.inputs());
     Ok((resolved.launch(&shared.node), Prepared { secrets, verified, untested, tools_key }))
+}
+
+/// A caller's child runs only what the gate has passed for the module. Watching and storing are left to the module's own.
+async fn prepare_for_caller(
+    shared: &Arc<Shared>,
+    version: &Arc<Version>,
+    general: &Arc<Version>,
+) -> Result<(Launch, Prepared), LaunchError> {
+    let resolve = |version: &Arc<Version>| {
+        let (node, version) = (shared.node.clone(), version.clone());
+        with_files(move |files| version.resolve(&node, files))
+    };
+
+    let mut verified = None;
+    if general.config().verify.is_some() {
+        verified = shared.admission.admit(&shared.node, &shared.log, &Arc::new(resolve(general).await??)).await?;
+    }
+
+    let resolved = resolve(version).await??;
+    let secrets = Arc::new(Secrets::new(resolved.secrets()));
+    Ok((resolved.launch(&shared.node), Prepared { secrets, verified, untested: None, tools_key: None }))
 }
 
 /// The tools that an earlier run has stored for this very version. Any trouble is left for a launch to report.

@@ -17,9 +17,9 @@ pub(crate) struct Shared {
     pub(crate) host: Arc<dyn Host>,
     pub(crate) log: Log,
     /// What the sandbox leaves open is logged at the first launch only.
-    pub(crate) sandbox_warning: Once,
-    pub(crate) stats: Mutex<Stats>,
-    pub(crate) admission: Admission,
+    pub(crate) sandbox_warning: Arc<Once>,
+    pub(crate) stats: Arc<Mutex<Stats>>,
+    pub(crate) admission: Arc<Admission>,
     commands: mpsc::UnboundedSender<Command>,
 }
 
@@ -35,9 +35,23 @@ impl Shared {
             node,
             host,
             log: Log::new(name),
-            sandbox_warning: Once::new(),
-            stats: Mutex::default(),
-            admission: Admission::default(),
+            sandbox_warning: Arc::new(Once::new()),
+            stats: Arc::default(),
+            admission: Arc::default(),
+            commands,
+        }
+    }
+
+    /// The same for one caller's pool, whose own task takes the `commands`.
+    pub(crate) fn for_caller(&self, caller: &str, commands: mpsc::UnboundedSender<Command>) -> Self {
+        Self {
+            name: self.name.clone(),
+            node: self.node.clone(),
+            host: self.host.clone(),
+            log: self.log.for_caller(caller),
+            sandbox_warning: self.sandbox_warning.clone(),
+            stats: self.stats.clone(),
+            admission: self.admission.clone(),
             commands,
         }
     }

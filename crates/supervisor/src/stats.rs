@@ -46,6 +46,10 @@ pub struct ToolStats {
     pub failures: BTreeMap<FailureKind, u64>,
     /// Those among them whose reply did not fit the bus. They are not in `failures`.
     pub too_large: u64,
+    /// Those among them that no rule granted. They are not in `failures`.
+    pub forbidden: u64,
+    /// Those among them that were told of a lost session. They are not in `failures`.
+    pub session_lost: u64,
     /// From arrival to answer, added up.
     pub time: Duration,
     /// The start of the last failure's message.
@@ -87,6 +91,8 @@ impl Stats {
         if let Some((kind, message)) = record.failure {
             match FailureKind::from_bus(kind) {
                 Some(kind) => *row.failures.entry(kind).or_default() += 1,
+                None if kind == ErrorKind::Forbidden => row.forbidden += 1,
+                None if kind == ErrorKind::SessionLost => row.session_lost += 1,
                 None => row.too_large += 1,
             }
             row.last_error = Some(message.chars().take(200).collect());
@@ -102,7 +108,12 @@ impl ToolStats {
     #[doc(hidden)]
     pub fn errors_by_kind(&self) -> impl Iterator<Item = (ErrorKind, u64)> {
         let failures = self.failures.iter().map(|(kind, count)| (kind.on_the_bus(), *count));
-        failures.chain((self.too_large > 0).then_some((ErrorKind::TooLarge, self.too_large)))
+        let others = [
+            (ErrorKind::TooLarge, self.too_large),
+            (ErrorKind::Forbidden, self.forbidden),
+            (ErrorKind::SessionLost, self.session_lost),
+        ];
+        failures.chain(others.into_iter().filter(|(_, count)| *count > 0))
     }
 
     /// How many calls failed.

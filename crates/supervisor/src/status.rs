@@ -32,9 +32,24 @@ pub struct Status {
     /// The configuration that was asked for last, whether it is in force, being tried or has failed.
     #[doc(hidden)]
     pub requested: Arc<ModuleConfig>,
+    /// With `isolate`: each caller's or session's child, in the order of their callers' names.
+    #[doc(hidden)]
+    pub callers: Arc<[CallerChild]>,
     pub(crate) processes: Vec<Arc<Child>>,
     /// It was stopped, and all its children are gone.
     pub(crate) over: bool,
+}
+
+/// How one caller's child, or one session's, stands.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+#[doc(hidden)]
+pub struct CallerChild {
+    pub caller: Arc<str>,
+    pub state: State,
+    pub pids: Vec<u32>,
+    /// Why it last ended or failed to start.
+    pub last_cause: Option<Arc<str>>,
 }
 
 impl Status {
@@ -50,6 +65,7 @@ impl Status {
             warnings: Vec::new(),
             launches: 0,
             since: None,
+            callers: Arc::default(),
             processes: Vec::new(),
             over: false,
         }
@@ -75,6 +91,8 @@ impl Status {
             && self.launches == other.launches
             && self.since == other.since
             && self.pids() == other.pids()
+            && self.warnings == other.warnings
+            && self.callers == other.callers
             && self.over == other.over
     }
 }

@@ -40,14 +40,32 @@ pub(crate) enum LaunchError {
     ChangedWhileVerified,
 }
 
+impl LaunchError {
+    /// Whether it is about a path that `${caller}` has put `_node` into.
+    pub(crate) fn names_node_caller(&self) -> bool {
+        matches!(self, Self::Settings(message) | Self::Spawn(message) if message.contains(mesh_protocol::NODE_CALLER))
+    }
+}
+
 /// One set of a module's settings. It never changes: a reload makes another.
 pub(crate) struct Version {
     config: Arc<ModuleConfig>,
+    /// For a caller's child: the module's version, which is the one that the gate judges.
+    general: Option<Arc<Version>>,
 }
 
 impl Version {
     pub(crate) fn new(config: Arc<ModuleConfig>) -> Arc<Self> {
-        Arc::new(Self { config })
+        Arc::new(Self { config, general: None })
+    }
+
+    /// This version with a caller's name for `${caller}`.
+    pub(crate) fn for_caller(self: &Arc<Self>, caller: &str) -> Arc<Self> {
+        Arc::new(Self { config: Arc::new(self.config.for_caller(caller)), general: Some(self.clone()) })
+    }
+
+    pub(crate) fn general(&self) -> Option<&Arc<Version>> {
+        self.general.as_ref()
     }
 
     pub(crate) fn config(&self) -> &Arc<ModuleConfig> {

@@ -6,10 +6,13 @@ use crate::catalogue::state_on_bus;
 use crate::module::BusModule;
 use crate::node::Node;
 use crate::to_json;
+use async_nats::HeaderMap;
 use bytes::Bytes;
-use mesh_protocol::ErrorKind;
-use mesh_protocol::control::{ControlRequest, LogLine, ModuleStatus, NodeStatus, OpenCall};
+use mesh_protocol::control::{ChildStatus, ControlRequest, LogLine, ModuleStatus, NodeStatus, OpenCall};
+use mesh_protocol::{ErrorKind, FEATURES};
+use mesh_supervisor::CallerChild;
 use std::sync::Arc;
+use std::time::Instant;
 use tokio::sync::Semaphore;
 
 const MOST_UNDER_WAY: usize = 64;
@@ -44,34 +47,55 @@ impl ControlError {
     }
 }
 
+/// A command that is owed its answer and its record.
+struct Command {
+    node: Arc<Node>,
+    verb: String,
+    arrived: Instant,
+    trace_id: Option<Box<str>>,
+    reply_to: Option<ReplyTo>,
+}
+
 /// Runs a command in the background.
-pub(crate) fn handle(node: &Arc<Node>, verb: &str, body: &[u8], reply_to: Option<ReplyTo>) {
+pub(crate) fn handle(
+    node: &Arc<Node>,
+    verb: &str,
+    body: &[u8],
+    headers: Option<&HeaderMap>,
+    reply_to: Option<ReplyTo>,
+) {
+    let (verb, trace_id) = (format!("{verb:.80}"), crate::audit::trace_id(headers));
+    let command = Command { node: node.clone(), verb, arrived: Instant::now(), trace_id, reply_to };
+
     if node.bus.is_congested() {
-        return reply(node, reply_to, "", Err(ControlError::Congested));
+        return command.finish("", Err(ControlError::Congested));
     }
-    let Ok(place) = UNDER_WAY.try_acquire() else { return reply(node, reply_to, "", Err(ControlError::Busy)) };
+    let Ok(place) = UNDER_WAY.try_acquire() else { return command.finish("", Err(ControlError::Busy)) };
     let request: ControlRequest = match serde_json::from_slice(if body.is_empty() { b"{}" } else { body }) {
         Ok(request) => request,
-        Err(error) => {
-            return reply(node, reply_to, "", Err(ControlError::BadBody(format!("{:.200}", error.to_string()))));
-        }
+        Err(error) => return command.finish("", Err(ControlError::BadBody(format!("{:.200}", error.to_string())))),
     };
 
-    let (node, verb) = (node.clone(), verb.to_owned());
     tokio::spawn(async move {
-        let outcome = run(&node, &verb, &request).await;
-        let module = if node.module(&request.module).is_some() { &request.module } else { "" };
-        reply(&node, reply_to, module, outcome);
+        let outcome = run(&command.node, &command.verb, &request).await;
+        let module = if command.node.module(&request.module).is_some() { &request.module } else { "" };
+        command.finish(module, outcome);
         drop(place);
     });
 }
 
-fn reply(node: &Node, reply_to: Option<ReplyTo>, module: &str, outcome: Result<Bytes, ControlError>) {
-    let Some(to) = reply_to else { return };
-    match outcome {
-        // If it is too large, the caller has been told.
-        Ok(body) => drop(node.bus.reply(to, module, None, body)),
-        Err(error) => node.bus.reply_error(to, module, error.kind(), &error.to_string()),
+impl Command {
+    fn finish(self, module: &str, outcome: Result<Bytes, ControlError>) {
+        let Self { node, verb, arrived, trace_id, reply_to } = self;
+        let failure = outcome.as_ref().err().map(ControlError::kind);
+        node.ingress.audit.record_command(&verb, module, failure, arrived.elapsed(), trace_id);
+
+        let Some(to) = reply_to else { return };
+        match outcome {
+            // If it is too large, the caller has been told.
+            Ok(body) => drop(node.bus.reply(to, module, None, body)),
+            Err(error) => node.bus.reply_error(to, module, error.kind(), &error.to_string()),
+        }
     }
 }
 
@@ -89,7 +113,7 @@ async fn run(node: &Arc<Node>, verb: &str, request: &ControlRequest) -> Result<B
             Ok("{}".into())
         }
         "reload" => Ok(to_json(&reload::reload(node).await?)),
-        _ => Err(ControlError::NoSuchCommand(format!("{verb:.80}"))),
+        _ => Err(ControlError::NoSuchCommand(verb.to_owned())),
     }
 }
 
@@ -100,6 +124,7 @@ fn open_calls(module: &BusModule) -> Vec<OpenCall> {
         row.tool = call.tool;
         row.age_ms = call.age.as_millis() as u64;
         row.queued = call.queued;
+        row.caller = call.caller;
         rows.push(row);
     }
     rows
@@ -124,6 +149,8 @@ async fn status(node: &Node) -> NodeStatus {
     status.pid = std::process::id();
     status.uptime_ms = node.started.elapsed().as_millis() as u64;
     status.unready = node.unready();
+    status.features = FEATURES.map(String::from).into();
+    status.audit_records_lost = node.ingress.audit.lost();
 
     // Memory comes from many small reads of /proc, which calls should not wait for.
     let modules = node.modules();
@@ -146,7 +173,9 @@ fn module_status(module: &BusModule) -> ModuleStatus {
     row.launches = status.launches;
     row.last_cause_time = status.cause_time.map(crate::timestamp);
     row.last_cause = status.last_cause;
-    row.warnings = status.warnings;
+    row.warnings = module.warnings();
+    row.guarded = module.has_rules() || status.config.isolate.is_some();
+    row.children = status.callers.iter().map(child_status).collect();
 
     row.in_flight = stats.in_flight as u64;
     row.queued = stats.queued as u64;
@@ -155,5 +184,14 @@ fn module_status(module: &BusModule) -> ModuleStatus {
         row.errors += tool.errors();
         row.call_time_us += tool.time.as_micros() as u64;
     }
+    row
+}
+
+fn child_status(child: &CallerChild) -> ChildStatus {
+    let mut row = ChildStatus::default();
+    row.caller = child.caller.to_string();
+    row.state = state_on_bus(child.state);
+    row.pids = child.pids.clone();
+    row.last_cause = child.last_cause.as_deref().map(str::to_owned);
     row
 }

@@ -32,8 +32,13 @@ const EXITS: Family =
     Family { name: "mesh_exits_total", kind: "counter", help: "Children that ended unasked after they had started." };
 const EVENTS: Family =
     Family { name: "mesh_events_total", kind: "counter", help: "Events that bundles asked to publish." };
+const CHILDREN: Family =
+    Family { name: "mesh_caller_children", kind: "gauge", help: "Children that serve one caller or session each." };
+const AUDIT_LOST: Family =
+    Family { name: "mesh_audit_records_lost_total", kind: "counter", help: "Audit records that could not be stored." };
 
-const FAMILIES: [Family; 10] = [CONNECTED, DROPPED, STATE, CALLS, DURATION, IN_FLIGHT, QUEUED, LAUNCHES, EXITS, EVENTS];
+const FAMILIES: [Family; 12] =
+    [CONNECTED, DROPPED, STATE, CALLS, DURATION, IN_FLIGHT, QUEUED, LAUNCHES, EXITS, EVENTS, CHILDREN, AUDIT_LOST];
 
 /// `node` is `None` until the bus has been joined.
 pub(super) async fn render(node: Option<&Node>) -> String {
@@ -42,6 +47,7 @@ pub(super) async fn render(node: Option<&Node>) -> String {
 
     if let Some(node) = node {
         samples.add(&DROPPED, &[], node.bus.dropped());
+        samples.add(&AUDIT_LOST, &[], node.ingress.audit.lost());
         samples.add_calls("", &node.ingress.unrouted());
         for module in node.modules() {
             samples.add_module(&module.supervisor.status(), &module.supervisor.stats());
@@ -78,6 +84,9 @@ impl Samples {
         self.add(&EXITS, &[module], stats.exits);
         self.add(&EVENTS, &[module, ("outcome", "accepted")], stats.events);
         self.add(&EVENTS, &[module, ("outcome", "failed")], stats.events_failed);
+        if status.config.isolate.is_some() {
+            self.add(&CHILDREN, &[module], status.callers.iter().filter(|child| !child.pids.is_empty()).count());
+        }
     }
 
     fn add_calls(&mut self, module: &str, stats: &Stats) {

@@ -3,6 +3,7 @@
 use crate::node::{Node, Phase};
 use crate::routes::Routes;
 use futures_util::future::{BoxFuture, FutureExt, join_all};
+use mesh_config::gateway::GatewayConfig;
 use mesh_config::{Config, ConfigError, ModuleConfig};
 use mesh_protocol::control::Reloaded;
 use mesh_supervisor::State;
@@ -31,12 +32,16 @@ type Outcome = BoxFuture<'static, (String, Result<(), String>)>;
 pub fn hidden_files(config: &Config) -> Vec<PathBuf> {
     let mut files = config.secret_files();
     files.extend(config.files.iter().cloned());
+    files.extend(config.audit.as_ref().and_then(|audit| audit.file.clone()));
     files.push(config.state_dir.clone());
     files
 }
 
 /// Returns once every module that was added or changed serves or has failed.
 pub(crate) async fn reload(node: &Arc<Node>) -> Result<Reloaded, ReloadError> {
+    // Before anything that can fail: logrotate sends SIGHUP whatever the configuration on disk is like.
+    node.ingress.audit.reopen();
+
     let applied = apply(node).await;
     let (mut report, outcomes) =
         applied.inspect_err(|cause| tracing::error!(target: "mesh", "not reloaded: {cause}"))?;
@@ -47,7 +52,7 @@ pub(crate) async fn reload(node: &Arc<Node>) -> Result<Reloaded, ReloadError> {
         }
     }
     for module in node.modules() {
-        let warnings = module.supervisor.status().warnings;
+        let warnings = module.warnings();
         report.warnings.extend(warnings.iter().map(|warning| format!("{}: {warning}", module.name())));
     }
     node.bus.round_trip().await;
@@ -82,14 +87,22 @@ async fn apply(node: &Arc<Node>) -> Result<(Reloaded, Vec<Outcome>), ReloadError
     report.needs_restart = needs_restart(&node.settings(), &new);
     node.context.hide(hidden);
     node.update_settings(&new);
+    let groups_changed = node.ingress.set_callers(&new.callers);
 
     let mut outcomes = Vec::new();
     for (name, config) in &new.modules {
+        let rules = new.access.get(name).map_or(&[][..], Vec::as_slice);
         let Some(routes) = node.routes(name) else {
             report.added.push(name.clone());
-            outcomes.push(started(node.add(config.clone())));
+            outcomes.push(started(node.add(config.clone(), rules)));
             continue;
         };
+
+        // Rules hold at once, whatever becomes of a swap that comes with them.
+        if routes.module.set_rules(rules, node.ingress.callers()) || (groups_changed && !rules.is_empty()) {
+            report.access.push(name.clone());
+            routes.module.announce("access", "who may use it has changed");
+        }
 
         // A change that failed is tried again, and one that was taken back must be forgotten.
         let status = routes.module.supervisor.status();
@@ -178,6 +191,8 @@ fn needs_restart(old: &Config, new: &Config) -> Vec<String> {
         ("events.max_age", old.events.max_age != new.events.max_age),
         ("events.replicas", old.events.replicas != new.events.replicas),
         ("events.publish_timeout", old.events.publish_timeout != new.events.publish_timeout),
+        ("audit", old.audit != new.audit),
     ];
-    keys.into_iter().filter(|(_, changed)| *changed).map(|(key, _)| key.to_owned()).collect()
+    let changed = keys.into_iter().filter(|(_, changed)| *changed).map(|(key, _)| key.to_owned());
+    changed.chain(GatewayConfig::needs_restart(old.gateway.as_ref(), new.gateway.as_ref())).collect()
 }

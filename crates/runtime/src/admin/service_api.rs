@@ -1,5 +1,7 @@
 //! The NATS service API: each module answers `$SRV.PING`, `INFO` and `STATS` as a service whose id is the node's name.
+//! Its subjects name no caller, so it shows what `anonymous` may see.
 
+use crate::access::Viewer;
 use crate::bus::ReplyTo;
 use crate::catalogue::state_on_bus;
 use crate::module::BusModule;
@@ -23,10 +25,12 @@ pub(crate) fn handle(node: &Node, verb: &str, name: Option<&str>, id: Option<&st
         return;
     }
 
-    let modules = match name {
+    let mut modules = match name {
         Some(name) => Vec::from_iter(node.module(name)),
         None => node.modules(),
     };
+    modules.retain(|module| module.view(&Viewer::ANONYMOUS).shows_module(module.listing().as_deref()));
+
     let limit = if to.accepts_pieces { usize::MAX } else { node.bus.max_payload() };
     let verb = verb.to_owned();
     let responses = modules.into_iter().map(move |module| fitted(response(&module, &verb), limit));
@@ -57,7 +61,8 @@ fn fitted(mut response: Value, limit: usize) -> Bytes {
 fn response(module: &BusModule, verb: &str) -> Value {
     let node = &module.bus().node;
     let status = module.supervisor.status();
-    let tools = status.listing.as_ref().map_or(&[][..], |listing| &listing.tools);
+    let view = module.view(&Viewer::ANONYMOUS);
+    let tools = status.listing.iter().flat_map(|listing| &listing.tools).filter(|tool| view.shows_tool(tool));
 
     let mut response = json!({
         "type": format!("io.nats.micro.v1.{}_response", verb.to_ascii_lowercase()),
@@ -69,13 +74,18 @@ fn response(module: &BusModule, verb: &str) -> Value {
 
     if verb == "INFO" {
         response["description"] = format!("a mesh-tools module on {node}").into();
-        response["endpoints"] = tools.iter().map(|tool| endpoint(module, tool)).collect();
+        response["endpoints"] = tools.map(|tool| endpoint(module, tool)).collect();
     } else if verb == "STATS" {
-        let stats = module.supervisor.stats();
+        let mut stats = module.supervisor.stats();
+        // The last failure may have been any caller's.
+        if module.has_rules() || status.config.isolate.is_some() {
+            stats.tools.values_mut().for_each(|row| row.last_error = None);
+        }
+
         let unused = ToolStats::default();
         let counted = |tool: &Tool| with_counts(endpoint(module, tool), stats.tools.get(&tool.name).unwrap_or(&unused));
         response["started"] = crate::timestamp(module.added).into();
-        response["endpoints"] = tools.iter().map(counted).collect();
+        response["endpoints"] = tools.map(counted).collect();
     }
     response
 }

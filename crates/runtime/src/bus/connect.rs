@@ -120,6 +120,11 @@ impl Connector {
         Self { name: format!("{} (streams)", self.name), ..self.clone() }
     }
 
+    /// Another of the node's, for the audit stream.
+    pub(crate) fn for_audit(&self) -> Self {
+        Self { name: format!("{} (audit)", self.name), ..self.clone() }
+    }
+
     pub(crate) fn name(&self) -> &str {
         &self.name
     }
@@ -165,7 +170,7 @@ impl Connector {
             events: sender,
             last_event: last_event.clone(),
             lame_duck,
-            mcp_subjects: format!("{}.mcp.", self.bus.prefix),
+            prefix: self.bus.prefix.clone(),
         };
         let options = options
             .name(&self.name)
@@ -227,13 +232,34 @@ struct Listener {
     events: mpsc::Sender<ConnectionEvent>,
     last_event: Arc<Mutex<String>>,
     lame_duck: watch::Sender<bool>,
-    /// How the subjects begin that the first release's permissions do not cover.
-    mcp_subjects: String,
+    /// The first token of the mesh's subjects.
+    prefix: String,
 }
 
 impl Listener {
-    fn is_about_mcp_subjects(&self, refusal: &str) -> bool {
-        mesh_client::refused_subject(refusal).is_some_and(|subject| subject.starts_with(&self.mcp_subjects))
+    /// Says once which rights the first release's permissions lack. False if the refusal is about another subject.
+    fn advise(&self, refusal: &str) -> bool {
+        static MCP: Once = Once::new();
+        static NAMES: Once = Once::new();
+
+        let Self { name, prefix, .. } = self;
+        let subject = mesh_client::refused_subject(refusal).unwrap_or_default();
+        let (said, lack, needed) = match subject.strip_prefix(prefix.as_str()) {
+            Some(rest) if rest.starts_with(".mcp.") => {
+                (&MCP, "serves tools alone: for resources, prompts and tasks", "mcp.<module>.>")
+            }
+            Some(rest) if rest.starts_with(".as.") => (&NAMES, "serves no named caller: for those", "as.*.…"),
+            _ => return false,
+        };
+
+        said.call_once(|| {
+            tracing::warn!(
+                target: "mesh",
+                "{name} {lack} it must be allowed to subscribe to {prefix}.{needed}, as `mesh-tools config permissions` \
+                 prints"
+            );
+        });
+        true
     }
 
     fn handle(&self, event: Event) {
@@ -251,17 +277,7 @@ impl Listener {
                 }
                 let _ = self.events.try_send(ConnectionEvent::Disconnected);
             }
-            Event::ServerError(error) if self.is_about_mcp_subjects(&error.to_string()) => {
-                static SAID: Once = Once::new();
-                SAID.call_once(|| {
-                    tracing::warn!(
-                        target: "mesh",
-                        "{name} serves tools alone: for resources, prompts and tasks it must be allowed to subscribe \
-                         to {}<module>.>, as `mesh-tools config permissions` prints",
-                        self.mcp_subjects
-                    );
-                });
-            }
+            Event::ServerError(error) if self.advise(&error.to_string()) => {}
             Event::ServerError(error) => {
                 if is_new {
                     tracing::warn!(target: "mesh", "the bus refused {name}: {error}");

@@ -2,16 +2,17 @@
 
 use super::Request;
 use super::caller::BusCaller;
+use crate::access::Viewer;
 use crate::module::BusModule;
 use async_nats::{HeaderMap, Subject};
 use mesh_client::header;
-use mesh_protocol::{CallHeaders, HeaderError, Method, Route};
-use mesh_supervisor::{Call, FailureKind};
+use mesh_protocol::{CallHeaders, ErrorKind, HeaderError, Method, Route};
+use mesh_supervisor::{Call, Failure};
 use std::time::Duration;
 
 /// Hands a call to a module, by whichever subject it came. Whatever happens to it, the module records it.
 pub(crate) fn submit(module: &BusModule, request: Request<'_>) {
-    let Request { route, reply_to, headers, payload, has_forbidden_reply } = request;
+    let Request { route, reply_to, headers, payload, origin, mut refusal } = request;
     let mut caller = Box::new(BusCaller::new(module.on_bus().clone(), reply_to));
 
     let mut call = match route {
@@ -19,35 +20,43 @@ pub(crate) fn submit(module: &BusModule, request: Request<'_>) {
         Route::Mcp { method, .. } => match Method::from_subject(method) {
             Some(method) => Call::for_method(method, payload),
             None => {
-                return module.supervisor.refuse(
-                    Call::new("", payload),
-                    caller,
-                    FailureKind::BadRequest,
-                    not_carried(method),
-                );
+                refusal.get_or_insert_with(|| Failure::refusal(ErrorKind::BadRequest, not_carried(method)));
+                Call::new("", payload)
             }
         },
         _ => return,
     };
+    call.origin = origin;
+    call.audited = module.audit().begin(call.method(), &call.arguments, headers.as_ref());
 
-    if has_forbidden_reply {
-        let message = "the node may not publish to the call's reply subject".to_owned();
-        return module.supervisor.refuse(call, caller, FailureKind::BadRequest, message);
-    }
-    if let Some(headers) = &headers
+    if let Some(headers) = headers.as_ref().filter(|_| refusal.is_none())
         && let Err(error) = apply_headers(headers, &mut call, &mut caller)
     {
-        return module.supervisor.refuse(call, caller, FailureKind::BadRequest, error.to_string());
+        refusal = Some(Failure::refusal(ErrorKind::BadRequest, error.to_string()));
     }
-    if call.timeout == Some(Duration::ZERO) && header::get(headers.as_ref(), header::PROBE).is_some() {
-        return crate::catalogue::reply_briefly(module, caller.reply_to);
+    if refusal.is_none()
+        && call.timeout == Some(Duration::ZERO)
+        && header::get(headers.as_ref(), header::PROBE).is_some()
+    {
+        let viewer = Viewer { origin: call.origin, is_unfiltered: false };
+        return crate::catalogue::reply_briefly(module, &viewer, caller.reply_to);
+    }
+
+    match refusal.map_or_else(|| admit(module, &call, &mut caller), Err) {
+        Ok(()) => module.supervisor.call(call, caller),
+        Err(failure) => module.supervisor.refuse(call, caller, failure),
+    }
+}
+
+fn admit(module: &BusModule, call: &Call, caller: &mut BusCaller) -> Result<(), Failure> {
+    if let Some(access) = module.access(&call.origin) {
+        caller.pass = Some(Box::new(access.admit(call, module.listing())?));
     }
     if module.bus().is_congested() {
         let message = "the bus has not yet taken the node's earlier replies".to_owned();
-        return module.supervisor.refuse(call, caller, FailureKind::Busy, message);
+        return Err(Failure::refusal(ErrorKind::Busy, message));
     }
-
-    module.supervisor.call(call, caller);
+    Ok(())
 }
 
 fn not_carried(method: &str) -> String {
@@ -68,6 +77,7 @@ fn apply_headers(headers: &HeaderMap, call: &mut Call, caller: &mut BusCaller) -
     call.whole = asked.full_result;
     call.progress = asked.progress_to.is_some();
     call.params = asked.params.unwrap_or_default().to_owned();
+    call.session_child = get(header::SESSION_CHILD).map(Box::from);
     call.log_level = asked.log_level;
     call.accepts_input_required = asked.accepts_input_required;
     for (name, value) in asked.trace {

@@ -1,12 +1,13 @@
 //! A caller on the bus: its one reply, and the progress, notifications and questions that come before it.
 
+use crate::access::{Access, Pass};
 use crate::bus::ReplyTo;
 use crate::module::ModuleBus;
 use async_nats::{HeaderMap, HeaderValue, RequestErrorKind, Subject};
 use mesh_mcp::code;
 use mesh_mcp::json::{self, Object};
-use mesh_protocol::{FailureBody, header};
-use mesh_supervisor::{Answer, Asking, Caller, Channel, Failure, Listener, Reply, TooLarge};
+use mesh_protocol::{ErrorKind, FailureBody, header};
+use mesh_supervisor::{Answer, Asking, Caller, Channel, Failure, Listener, Listing, Reply, TooLarge, Tool};
 use std::sync::Arc;
 
 /// How much of a module's progress and notifications may wait for the bus. More is dropped, so that replies find room.
@@ -22,11 +23,24 @@ pub(super) struct BusCaller {
     pub(super) ask_to: Option<Subject>,
     /// Where it differs from the reply subject.
     pub(super) call_id: Option<Box<str>>,
+    /// If the module has access rules.
+    pub(super) pass: Option<Box<Pass>>,
+    /// The token of its session's own child, if that has the call.
+    session_child: Option<Arc<str>>,
 }
 
 impl BusCaller {
     pub(super) fn new(module: Arc<ModuleBus>, reply_to: Option<ReplyTo>) -> Self {
-        Self { module, reply_to, progress_to: None, notify_to: None, ask_to: None, call_id: None }
+        Self {
+            module,
+            reply_to,
+            progress_to: None,
+            notify_to: None,
+            ask_to: None,
+            call_id: None,
+            pass: None,
+            session_child: None,
+        }
     }
 
     /// The headers that say which call a notification or a question belongs to.
@@ -37,6 +51,27 @@ impl BusCaller {
         }
         headers
     }
+
+    /// `is_located` says that what follows the reply must come to this node.
+    fn reply_headers(&self, omitted: usize, is_located: bool) -> Option<HeaderMap> {
+        let is_located = is_located || self.session_child.is_some();
+        if omitted == 0 && !is_located {
+            return None;
+        }
+
+        let mut headers = HeaderMap::new();
+        if omitted > 0 {
+            headers.insert(header::OMITTED_PARTS, omitted.to_string());
+        }
+        if is_located {
+            headers.insert(header::NODE, self.module.bus.node.as_str());
+            headers.insert(header::MODULE, &*self.module.name);
+        }
+        if let Some(child) = &self.session_child {
+            headers.insert(header::SESSION_CHILD, &**child);
+        }
+        Some(headers)
+    }
 }
 
 impl Caller for BusCaller {
@@ -44,19 +79,40 @@ impl Caller for BusCaller {
         let _ = self.deliver(outcome);
     }
 
-    fn deliver(self: Box<Self>, outcome: Result<Answer, Failure>) -> Result<(), TooLarge> {
-        let Some(to) = self.reply_to else { return Ok(()) };
+    fn deliver(mut self: Box<Self>, outcome: Result<Answer, Failure>) -> Result<(), TooLarge> {
+        let Some(to) = self.reply_to.take() else { return Ok(()) };
         let ModuleBus { bus, name, .. } = &*self.module;
 
         match outcome {
-            Ok(answer) => bus.reply(to, name, reply_headers(&self.module, &answer), answer.body),
+            Ok(mut answer) => {
+                if let Some(pass) = &self.pass {
+                    pass.filter(&mut answer);
+                }
+                bus.reply(to, name, self.reply_headers(answer.omitted, answer.is_located), answer.body)
+            }
             Err(failure) => {
-                let mut body = FailureBody::new(failure.kind.on_the_bus(), &failure.message, name, &bus.node);
+                let kind = failure.kind_on_bus();
+                let mut body = FailureBody::new(kind, &failure.message, name, &bus.node);
                 body.error.rpc = failure.rpc;
-                bus.reply_failure(to, body);
+                body.error.retry_after_ms = failure.retry_after.map(|wait| wait.as_millis() as u64);
+
+                let headers = self.reply_headers(0, false).filter(|_| kind != ErrorKind::SessionLost);
+                bus.reply_failure(to, headers.unwrap_or_default(), body);
                 Ok(())
             }
         }
+    }
+
+    fn permit(&mut self, listing: &Arc<Listing>) -> Result<(), Failure> {
+        self.pass.as_mut().map_or(Ok(()), |pass| pass.permit(listing))
+    }
+
+    fn may_see(&self, tool: &Tool) -> bool {
+        self.pass.as_ref().is_none_or(|pass| pass.shows_tool(tool))
+    }
+
+    fn join_session(&mut self, child: &Arc<str>) {
+        self.session_child = Some(child.clone());
     }
 
     fn progress(&self, report: String) {
@@ -86,7 +142,8 @@ impl Caller for BusCaller {
 
     fn listener(&self) -> Option<Box<dyn Listener>> {
         let subject = self.notify_to.clone()?;
-        Some(Box::new(BusListener { module: self.module.clone(), subject, headers: self.call_headers() }))
+        let access = self.pass.as_ref().map(|pass| pass.access().clone());
+        Some(Box::new(BusListener { module: self.module.clone(), subject, headers: self.call_headers(), access }))
     }
 
     fn ask(&self, method: &str, params: &str) -> Option<Asking> {
@@ -99,22 +156,6 @@ impl Caller for BusCaller {
         let answer_to = bus.subjects.answer(&bus.node, unique.rsplit('.').next().unwrap_or_default());
         Some(Box::pin(ask(client, subject, question, answer_to, self.listener())))
     }
-}
-
-fn reply_headers(module: &ModuleBus, answer: &Answer) -> Option<HeaderMap> {
-    if answer.omitted == 0 && !answer.is_located {
-        return None;
-    }
-
-    let mut headers = HeaderMap::new();
-    if answer.omitted > 0 {
-        headers.insert(header::OMITTED_PARTS, answer.omitted.to_string());
-    }
-    if answer.is_located {
-        headers.insert(header::NODE, module.bus.node.as_str());
-        headers.insert(header::MODULE, &*module.name);
-    }
-    Some(headers)
 }
 
 fn message(method: &str, params: &str) -> String {
@@ -133,10 +174,17 @@ struct BusListener {
     module: Arc<ModuleBus>,
     subject: Subject,
     headers: HeaderMap,
+    access: Option<Access>,
 }
 
 impl Listener for BusListener {
     fn notify(&self, method: &str, params: &str) {
+        // An update may name a part of the resource that was subscribed to, which no rule need grant.
+        if let Some(access) = self.access.as_ref().filter(|_| method == "notifications/resources/updated")
+            && !json::string_member(params, "uri").is_some_and(|uri| access.shows_resource(&uri))
+        {
+            return;
+        }
         send_report(&self.module, &self.subject, Some(self.headers.clone()), message(method, params));
     }
 }

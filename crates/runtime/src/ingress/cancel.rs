@@ -1,14 +1,22 @@
-//! Withdraws calls. A module looks through all its calls to find one, so a burst of cancellations is applied at once.
+//! Withdraws calls, and ends sessions. A module looks through all its calls to find one, so a burst of cancellations is
+//! applied at once.
 
+use super::Request;
 use crate::node::Node;
 use std::sync::Arc;
 
 /// No reply subject or call id is longer.
 const LONGEST_KEY: usize = 2048;
 
-/// `key` is a call's reply subject, or its id.
-pub(super) fn submit(node: &Arc<Node>, name: &str, key: &[u8]) {
-    if key.len() > LONGEST_KEY {
+/// `name` is a module's or a seat's. The body is a call's reply subject or its id; with none, the session ends.
+pub(super) fn submit(node: &Arc<Node>, name: &str, request: &Request<'_>) {
+    if request.payload.is_empty() {
+        if let Some(module) = node.module(name).or_else(|| node.module_for_seat(name)) {
+            module.supervisor.end_session(&request.origin);
+        }
+        return;
+    }
+    if request.payload.len() > LONGEST_KEY {
         return;
     }
 
@@ -17,7 +25,9 @@ pub(super) fn submit(node: &Arc<Node>, name: &str, key: &[u8]) {
         let node = node.clone();
         tokio::spawn(async move { apply(&node) });
     }
-    pending.entry(name.to_owned()).or_default().insert(String::from_utf8_lossy(key).into_owned());
+    let by_caller = pending.entry(name.to_owned()).or_default();
+    let keys = by_caller.entry(request.origin.name().to_owned()).or_default();
+    keys.insert(String::from_utf8_lossy(&request.payload).into_owned());
 }
 
 fn apply(node: &Node) {
@@ -26,8 +36,9 @@ fn apply(node: &Node) {
     for routes in node.current_and_retiring() {
         let config = routes.module.config();
         let names = [&config.name].into_iter().chain(&config.seats).chain(&config.exclusive_seats);
-        for keys in names.filter_map(|name| pending.get(name)) {
-            routes.module.supervisor.cancel_all(&|key| keys.contains(key));
+        for by_caller in names.filter_map(|name| pending.get(name)) {
+            let supervisor = &routes.module.supervisor;
+            supervisor.cancel_all(&|origin, key| by_caller.get(origin.name()).is_some_and(|keys| keys.contains(key)));
         }
     }
 }

@@ -4,8 +4,9 @@ use super::{Request, call, cancel};
 use crate::admin::{control, service_api};
 use crate::bus::subscription::Subscription;
 use crate::catalogue;
+use crate::module::BusModule;
 use crate::node::Node;
-use mesh_protocol::{ErrorKind, PageRequest, QUEUE_GROUP, Route};
+use mesh_protocol::{ErrorKind, PageRequest, QUEUE_GROUP, Route, Subjects};
 use std::sync::Arc;
 
 pub(crate) struct NodeSubjects {
@@ -17,16 +18,18 @@ pub(crate) struct NodeSubjects {
 
 pub(crate) async fn listen(node: &Arc<Node>) -> NodeSubjects {
     let subjects = &node.bus.subjects;
-    let own = subjects.of_node(&node.bus.node);
+    let named = subjects.of_caller("*");
+    let own = [named.of_node(&node.bus.node), subjects.of_node(&node.bus.node)];
 
-    let calls = ["tool", "seat", "mcp"].map(|kind| format!("{}.{kind}.>", own.prefix()));
+    let calls = own.iter().flat_map(|own| ["tool", "seat", "mcp"].map(|kind| format!("{}.{kind}.>", own.prefix())));
     // What must not run twice is in a queue group, since the node has two subscriptions while it changes servers.
-    let calls = subscribe(node, calls, Some(QUEUE_GROUP)).await;
+    let calls = subscribe(node, Vec::from_iter(calls), Some(QUEUE_GROUP)).await;
     let mut others = subscribe(node, [subjects.control(&node.bus.node, "*")], Some(QUEUE_GROUP)).await;
 
+    let mut questions = vec![named.cancel("*"), subjects.cancel("*"), "$SRV.>".to_owned()];
+    questions.extend(own.iter().flat_map(|own| [own.cancel("*"), own.module_entry("*"), own.seat_entry("*")]));
     // The catalogue comes last, so that whoever has seen it can use all the others.
-    let questions =
-        [subjects.cancel("*"), own.module_entry("*"), "$SRV.>".to_owned(), own.catalogue(), subjects.catalogue()];
+    questions.extend([&named, &own[0], &own[1], subjects].map(Subjects::catalogue));
     others.extend(subscribe(node, questions, None).await);
     NodeSubjects { calls, others }
 }
@@ -51,36 +54,45 @@ fn handle(node: &Arc<Node>, request: Request<'_>) {
     match request.route {
         Route::Tool { module: name, .. } | Route::Mcp { module: name, .. } => match node.module(name) {
             Some(module) => call::submit(&module, request),
-            None => node.ingress.refuse_unrouted(request.reply_to, &lacks("serves no module", name)),
+            None => node.ingress.refuse_unrouted(request, lacks("serves no module", name)),
         },
         Route::Seat { seat, .. } => match node.module_for_seat(seat) {
             Some(module) => call::submit(&module, request),
-            None => node.ingress.refuse_unrouted(request.reply_to, &lacks("holds no seat", seat)),
+            None => node.ingress.refuse_unrouted(request, lacks("holds no seat", seat)),
         },
-        Route::Cancel { name } => cancel::submit(node, name, &request.payload),
+        Route::Cancel { name } => cancel::submit(node, name, &request),
         Route::Catalogue => {
+            let viewer = request.viewer();
             let Some(to) = request.reply_to else { return };
             let mut asked: PageRequest = serde_json::from_slice(&request.payload).unwrap_or_default();
             // It may have to wait, and no module's name is longer.
             asked.after = format!("{:.65}", asked.after);
             let asked_node = node.clone();
-            let page = move || crate::to_json(&catalogue::page(&asked_node.bus, &asked_node.modules(), &asked.after));
+            let page =
+                move || crate::to_json(&catalogue::page(&asked_node.bus, &asked_node.modules(), &viewer, &asked.after));
             node.catalogue_lane.reply(bus, to, "", std::iter::once_with(page));
         }
-        Route::ModuleEntry { module: name } => {
-            if let Some(module) = node.module(name) {
-                catalogue::reply_with_entry(&module, request.is_brief(), request.reply_to);
-            } else if let Some(to) = request.reply_to {
-                bus.reply_error(to, "", ErrorKind::UnknownTool, &lacks("serves no module", name));
-            }
+        Route::ModuleEntry { module } => {
+            describe(node, node.module(module), lacks("serves no module", module), request)
         }
-        Route::Control { verb } => control::handle(node, verb, &request.payload, request.reply_to),
+        Route::SeatEntry { seat } => describe(node, node.module_for_seat(seat), lacks("holds no seat", seat), request),
+        Route::Control { verb } => {
+            control::handle(node, verb, &request.payload, request.headers.as_ref(), request.reply_to)
+        }
         Route::Service { verb, name, id } => {
             if let Some(to) = request.reply_to {
                 service_api::handle(node, verb, name, id, to);
             }
         }
         // These have subscriptions of their own.
-        Route::SeatEntry { .. } | Route::Event { .. } | Route::Claim => {}
+        Route::Event { .. } | Route::Claim => {}
+    }
+}
+
+fn describe(node: &Node, module: Option<Arc<BusModule>>, missing: String, request: Request<'_>) {
+    if let Some(module) = module {
+        catalogue::reply_with_entry(&module, request.viewer(), request.is_brief(), request.reply_to);
+    } else if let Some(to) = request.reply_to {
+        node.bus.reply_error(to, "", ErrorKind::UnknownTool, &missing);
     }
 }

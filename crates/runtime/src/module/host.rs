@@ -5,8 +5,8 @@ use super::tenure::Tenures;
 use crate::events::Events;
 use crate::events::publisher::Publisher;
 use mesh_config::{Auth, ModuleConfig};
-use mesh_protocol::LifecycleEvent;
-use mesh_supervisor::{Host, Notice, NoticeKind, Publication, Receipt};
+use mesh_protocol::{CallRecord, LifecycleEvent};
+use mesh_supervisor::{Audited, Host, Notice, NoticeKind, Publication, Receipt};
 use parking_lot::Mutex;
 use std::sync::{Arc, Weak};
 use std::time::SystemTime;
@@ -123,6 +123,10 @@ impl Host for ModuleHost {
 
     fn list_changed(&self, list: &str) {
         self.announce(list, None, &format!("its {list} have changed"));
+    }
+
+    fn audit(&self, record: &CallRecord<'_>, audited: Box<Audited>) {
+        self.module.audit.record_call(Some(self.module.name.clone()), record, audited);
     }
 
     fn activate(&self, config: &ModuleConfig) {

@@ -13,7 +13,7 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use mesh_config::Reaction;
-use mesh_protocol::{LifecycleEvent, QUEUE_GROUP, header};
+use mesh_protocol::{LifecycleEvent, QUEUE_GROUP, Subjects, header};
 use mesh_supervisor::State;
 use state::{Event, QueueGroup, Wait};
 use std::sync::Arc;
@@ -38,8 +38,7 @@ impl Group {
     }
 
     /// Where the copies in this group describe themselves, and answer probes.
-    fn entry_subject(&self, module: &BusModule) -> String {
-        let subjects = &module.bus().subjects;
+    fn entry_subject(&self, module: &BusModule, subjects: &Subjects) -> String {
         match self {
             Self::Seat(seat) => subjects.seat_entry(seat),
             Self::Tools | Self::Reaction(_) => subjects.module_entry(module.name()),
@@ -54,15 +53,16 @@ pub(super) async fn run(
     ingress: Arc<Ingress>,
     started: Started,
     end: End,
-) -> Option<Subscription> {
-    let mut member = Member { group, module, ingress, subscriptions: Vec::new(), description: None, peer_events: None };
+) -> Vec<Subscription> {
+    let mut member =
+        Member { group, module, ingress, subscriptions: Vec::new(), descriptions: Vec::new(), peer_events: None };
     tokio::select! {
         () = member.follow(started) => {}
         _ = end => {}
     }
 
     join_all(member.subscriptions.into_iter().map(Subscription::leave)).await;
-    member.description
+    member.descriptions
 }
 
 struct Member {
@@ -71,7 +71,7 @@ struct Member {
     ingress: Arc<Ingress>,
     /// While it is in the group.
     subscriptions: Vec<Subscription>,
-    description: Option<Subscription>,
+    descriptions: Vec<Subscription>,
     /// The lifecycle events of other copies, while this one is unready.
     peer_events: Option<Subscriber>,
 }
@@ -88,7 +88,7 @@ impl Member {
 
                 // Only now: a subscriber that stays silent would have kept the first probe from hearing "no responders".
                 if let Some(_started) = started.take() {
-                    self.description = self.describe().await;
+                    self.descriptions = self.describe().await;
                 }
             }
 
@@ -128,10 +128,8 @@ impl Member {
         let name = self.module.name();
 
         match &self.group {
-            Group::Tools => {
-                vec![self.take_calls(subjects.all_methods(name)).await, self.take_calls(subjects.all_tools(name)).await]
-            }
-            Group::Seat(seat) => vec![self.take_calls(subjects.all_verbs(seat)).await],
+            Group::Tools => self.take_calls(|under| vec![under.all_methods(name), under.all_tools(name)]).await,
+            Group::Seat(seat) => self.take_calls(|under| vec![under.all_verbs(seat)]).await,
             Group::Reaction(on) => {
                 let (pattern, queue) = (subjects.event(&on.event), reaction::name(name, on));
                 let (module, on) = (self.module.clone(), on.clone());
@@ -140,9 +138,20 @@ impl Member {
         }
     }
 
-    async fn take_calls(&self, pattern: String) -> Subscription {
-        let module = self.module.clone();
-        self.ingress.listen(pattern, Some(QUEUE_GROUP), move |request| call::submit(&module, request)).await
+    /// The subjects of named callers, and then those of anonymous ones.
+    fn both_forms(&self) -> [Subjects; 2] {
+        let subjects = &self.module.bus().subjects;
+        [subjects.of_caller("*"), subjects.clone()]
+    }
+
+    async fn take_calls(&self, patterns: impl Fn(&Subjects) -> Vec<String>) -> Vec<Subscription> {
+        let mut subscriptions = Vec::new();
+        for pattern in self.both_forms().map(|under| patterns(&under)).concat() {
+            let module = self.module.clone();
+            let submit = move |request: Request<'_>| call::submit(&module, request);
+            subscriptions.push(self.ingress.listen(pattern, Some(QUEUE_GROUP), submit).await);
+        }
+        subscriptions
     }
 
     /// Whether another copy works.
@@ -152,7 +161,8 @@ impl Member {
         headers.insert(header::PROBE, "true");
 
         let probe = async_nats::Request::new().headers(headers);
-        bus.is_connected() && bus.request(self.group.entry_subject(&self.module), probe, timeout).await.is_some()
+        let subject = self.group.entry_subject(&self.module, &bus.subjects);
+        bus.is_connected() && bus.request(subject, probe, timeout).await.is_some()
     }
 
     /// The next lifecycle event that could change which copies work.
@@ -178,15 +188,15 @@ impl Member {
     }
 
     /// Answers requests for the module's entry, and the probes of other copies.
-    async fn describe(&self) -> Option<Subscription> {
+    async fn describe(&self) -> Vec<Subscription> {
         if let Group::Reaction(_) = self.group {
-            return None;
+            return Vec::new();
         }
 
         let (group, module) = (self.group.clone(), self.module.clone());
         let answer = move |request: Request<'_>| {
             if request.header(header::PROBE).is_none() {
-                return catalogue::reply_with_entry(&module, request.is_brief(), request.reply_to);
+                return catalogue::reply_with_entry(&module, request.viewer(), request.is_brief(), request.reply_to);
             }
             if let Some(to) = request.reply_to
                 && group.role(&module) == Role::Works
@@ -195,6 +205,12 @@ impl Member {
                 module.bus().send(to.subject, None, Bytes::new());
             }
         };
-        Some(self.ingress.listen(self.group.entry_subject(&self.module), None, answer).await)
+
+        let mut subscriptions = Vec::new();
+        for under in self.both_forms() {
+            let subject = self.group.entry_subject(&self.module, &under);
+            subscriptions.push(self.ingress.listen(subject, None, answer.clone()).await);
+        }
+        subscriptions
     }
 }

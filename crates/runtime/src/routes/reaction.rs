@@ -39,11 +39,12 @@ pub(crate) fn name(module: &str, on: &Reaction) -> String {
 }
 
 /// `event` is `<module>.<event>`.
-fn call_for(on: &Reaction, event: &str, headers: Option<&HeaderMap>, data: &Bytes) -> Call {
+fn call_for(module: &BusModule, on: &Reaction, event: &str, headers: Option<&HeaderMap>, data: &Bytes) -> Call {
     // An event without data is `null`, which is a call without arguments.
     let arguments = if data == "null" { Bytes::new() } else { data.clone() };
 
     let mut call = Call::new(on.tool.as_str(), arguments);
+    call.audited = module.audit().begin(None, &call.arguments, headers);
     call.add_meta("mesh/event", event);
     if let Some(id) = cloud_events::id(|name| header::get(headers, name)).filter(|id| id.len() <= LONGEST_EVENT_ID) {
         call.add_meta("mesh/event-id", &id);
@@ -58,7 +59,7 @@ fn call_for(on: &Reaction, event: &str, headers: Option<&HeaderMap>, data: &Byte
 pub(super) fn once(module: &BusModule, on: &Reaction, event: Request<'_>) {
     let Route::Event { name } = event.route else { return };
     let caller = FailureLogger { module: module.name().to_owned(), event: name.to_owned() };
-    module.supervisor.call(call_for(on, name, event.headers.as_ref(), &event.payload), Box::new(caller));
+    module.supervisor.call(call_for(module, on, name, event.headers.as_ref(), &event.payload), Box::new(caller));
 }
 
 struct FailureLogger {
@@ -240,7 +241,7 @@ impl Consumer {
         let (count, sequence) =
             message.info().map_or((1, 0), |info| (info.delivered.max(1) as u64, info.stream_sequence));
 
-        let call = call_for(&self.on, event, message.headers.as_ref(), &message.payload);
+        let call = call_for(&self.module, &self.on, event, message.headers.as_ref(), &message.payload);
         let outcome = tokio::select! {
             outcome = self.module.supervisor.ask(call) => outcome,
             never = keep_alive(message) => match never {},

@@ -160,11 +160,12 @@ impl<'a> Session<'a> {
         mesh_mcp::greet_with(self, &capabilities).await
     }
 
-    /// The lists that the module need not be launched for. One that is never idle is not asked.
+    /// The lists that the module need not be launched for. One that is never idle is not asked, nor one whose
+    /// lists may differ from caller to caller.
     async fn empty_lists(&self, server: &Server, listing: &Listing) -> Vec<String> {
         let config = self.task.config();
         let mut empty = Vec::new();
-        if config.start == Start::Eager && config.idle_timeout.is_none() {
+        if config.isolate.is_some() || (config.start == Start::Eager && config.idle_timeout.is_none()) {
             return empty;
         }
 
@@ -226,8 +227,9 @@ impl<'a> Session<'a> {
         listing.withheld = Some(withheld.map(|tool| tool.name).collect());
         capabilities::restrict(self.task.config(), &mut listing);
 
+        let listing = Arc::new(listing);
         self.task.dispatcher.with(|dispatcher| dispatcher.set_tools(self.task.id, &listing, server.meta()));
-        Arc::new(listing)
+        listing
     }
 
     /// Keeps a lazy module's tools for the node's next start.

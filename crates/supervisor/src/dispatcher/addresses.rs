@@ -1,20 +1,24 @@
 //! Where the callers of work that a child may still be doing can be reached, after their calls have been answered.
 
+use super::request::Request;
 use crate::audience::Channel;
-use crate::call::Caller;
+use mesh_protocol::Origin;
 use std::collections::VecDeque;
 use std::time::Instant;
 
 const MOST_ABANDONED: usize = 1024;
 
 pub(super) struct Addresses {
+    pub(super) origin: Origin,
     notifications: Option<Box<str>>,
     questions: Option<Box<str>>,
 }
 
 impl Addresses {
-    pub(super) fn of(caller: &dyn Caller) -> Self {
+    pub(super) fn of(request: &Request) -> Self {
+        let caller = &request.caller;
         Self {
+            origin: request.origin.clone(),
             notifications: caller.address(Channel::Notifications).map(Box::from),
             questions: caller.address(Channel::Questions).map(Box::from),
         }
@@ -56,9 +60,9 @@ impl Abandoned {
         self.calls.retain(|call| call.number != number);
     }
 
-    /// Whether all that may still run have this address.
-    pub(super) fn all_have(&self, channel: Channel, address: Option<&str>, now: Instant) -> bool {
+    /// Whether all that may still run are known to pass this test.
+    pub(super) fn all(&self, now: Instant, test: impl Fn(&Addresses) -> bool) -> bool {
         self.overflow.is_none_or(|until| until <= now)
-            && self.calls.iter().all(|call| call.until <= now || call.addresses.get(channel) == address)
+            && self.calls.iter().all(|call| call.until <= now || test(&call.addresses))
     }
 }

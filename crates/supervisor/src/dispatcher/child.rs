@@ -3,6 +3,7 @@
 use super::addresses::{Abandoned, Addresses};
 use super::liveness::{Doubt, Liveness, StuckCall};
 use super::request::Request;
+use crate::audited::ChildFacts;
 use crate::call::{Failure, FailureKind};
 use crate::capabilities;
 use crate::lifecycle::Generation;
@@ -77,11 +78,13 @@ pub(super) struct ChildCalls {
     pub(super) id: Generation,
     pub(super) connection: ChildConnection,
     pub(super) secrets: Arc<Secrets>,
+    pub(super) facts: Arc<ChildFacts>,
     pub(super) phase: Phase,
     /// Its transport has ended.
     pub(super) is_broken: bool,
     /// It said that its tools have changed, and they have not been listed since.
     pub(super) tools_are_stale: bool,
+    pub(super) listing: Arc<Listing>,
     tools: FxHashMap<Box<str>, ListedTool>,
     /// The members of `_meta` that its revision of MCP wants with each call.
     meta: String,
@@ -104,10 +107,12 @@ impl ChildCalls {
         Self {
             id,
             connection: Connection::default(),
+            facts: Arc::new(ChildFacts { version: None, secrets: secrets.clone() }),
             secrets,
             phase: Phase::Starting,
             is_broken: false,
             tools_are_stale: false,
+            listing: Arc::default(),
             tools: FxHashMap::default(),
             meta: String::new(),
             calls: OpenCalls::default(),
@@ -122,7 +127,10 @@ impl ChildCalls {
         }
     }
 
-    pub(super) fn set_tools(&mut self, listing: &Listing, meta: &str) {
+    pub(super) fn set_tools(&mut self, listing: &Arc<Listing>, meta: &str) {
+        self.listing = listing.clone();
+        self.facts = Arc::new(ChildFacts { version: listing.version.clone(), secrets: self.secrets.clone() });
+
         self.tools.clear();
         for tool in &listing.tools {
             let listed = ListedTool { quoted_name: json::quote(&tool.name), has_output_schema: tool.output.is_some() };
@@ -152,7 +160,8 @@ impl ChildCalls {
         let hint = if *count > HINTS_PER_SECOND {
             format!("`mesh-tools ls {module}` shows its tools")
         } else {
-            match mesh_protocol::nearest(tool, self.tools.keys().map(|name| &**name)) {
+            let visible = self.listing.tools.iter().filter(|tool| request.caller.may_see(tool));
+            match mesh_protocol::nearest(tool, visible.map(|tool| tool.name.as_str())) {
                 Some(nearest) => format!("the nearest is {nearest:?}"),
                 None => "it lists no tools".to_owned(),
             }
@@ -210,7 +219,14 @@ impl ChildCalls {
         }
 
         request.number = self.connection.next_id();
+        if let Some(audited) = &mut request.audited {
+            audited.child = Some(self.facts.clone());
+        }
+
         let mut meta = self.meta_for(&request, config);
+        if request.origin.is_named() {
+            meta = meta.string("mesh/caller", request.origin.name());
+        }
         if request.needs_progress() {
             meta = meta.number("progressToken", request.number);
         }
@@ -306,7 +322,7 @@ impl ChildCalls {
                     deadline: request.clock.module_deadline(),
                 });
                 let until = request.clock.module_deadline() + remembered;
-                self.abandoned.add(request.number, Addresses::of(&*request.caller), until);
+                self.abandoned.add(request.number, Addresses::of(&request), until);
                 ended.add(&request);
                 cancelled.push(request);
             }

@@ -17,11 +17,13 @@ pub(super) const MOST_ATTEMPTS: u8 = 3;
 impl Dispatcher {
     /// Opens a connection to a new child. It gets no call until [`Dispatcher::serve`].
     pub(crate) fn connect(&mut self, id: Generation, secrets: Arc<Secrets>) {
-        self.children.push(ChildCalls::new(id, secrets));
+        let child = ChildCalls::new(id, secrets);
+        self.latest_child.get_or_insert_with(|| child.facts.clone());
+        self.children.push(child);
     }
 
     /// Notes a child's tools, and the members of `_meta` that its revision wants with each call.
-    pub(crate) fn set_tools(&mut self, id: Generation, listing: &Listing, meta: &str) {
+    pub(crate) fn set_tools(&mut self, id: Generation, listing: &Arc<Listing>, meta: &str) {
         if let Some(child) = self.child(id) {
             child.set_tools(listing, meta);
         }
@@ -38,6 +40,7 @@ impl Dispatcher {
     pub(crate) fn serve(&mut self, id: Generation) {
         let Some(child) = self.children.iter_mut().find(|child| child.id == id) else { return };
         child.phase = Phase::Serving;
+        self.latest_child = Some(child.facts.clone());
         for uri in self.subscriptions.uris() {
             child.subscribe(uri);
         }

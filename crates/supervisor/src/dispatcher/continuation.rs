@@ -48,7 +48,7 @@ impl Dispatcher {
 
     fn child_of_task(&self, request: &mut Request) -> Destination {
         let id = request.params.string("taskId").unwrap_or_default();
-        let Some(task) = self.tasks.get(&id) else {
+        let Some(task) = self.tasks.of_caller(&id, &request.origin) else {
             let message = format!("{} has no task {:?} on this node", self.config.name, format!("{id:.128}"));
             return Destination::Answered(Err(response::rpc_failure(code::INVALID_PARAMS, message)));
         };
@@ -124,7 +124,7 @@ impl Dispatcher {
                 }
                 self.add_subscriber(&request).map(|()| answer)
             }
-            (Some(method), Ok(answer)) if method.list_key().is_some() => Ok(self.follow_page(id, method, answer)),
+            (Some(method), Ok(answer)) if method.list_key().is_some() => Ok(self.follow_page(id, &request, answer)),
             (Some(_), outcome) => outcome,
         };
         self.finish(request, outcome);
@@ -139,7 +139,7 @@ impl Dispatcher {
         now: Instant,
     ) -> Option<Answer> {
         let task = response.task(request.params.get("task").is_some())?;
-        let (own_id, id) = self.tasks.begin(child, task, &*request.caller, now)?;
+        let (own_id, id) = self.tasks.begin(child, task, request, now)?;
         self.tasks.observe(&id, task, now);
         self.note_task_expiry(&id);
 
@@ -187,20 +187,22 @@ impl Dispatcher {
         self.tidy();
     }
 
-    fn follow_page(&mut self, child: Generation, method: Method, answer: Answer) -> Answer {
+    fn follow_page(&mut self, child: Generation, request: &Request, answer: Answer) -> Answer {
         let page = str::from_utf8(&answer.body).unwrap_or_default();
         let cursor = json::member(Some(page), "nextCursor");
         if let Some(cursor) = cursor {
             self.affinities.remember(cursor, child);
         }
-        if method != Method::ListTasks {
+        if request.method != Some(Method::ListTasks) {
             return answer;
         }
 
         let tasks = json::member(Some(page), "tasks").and_then(json::elements).unwrap_or_default();
-        let for_callers =
-            |task| self.tasks.for_callers(child, json::string_member(task, "taskId").map(String::from), task).1;
-        let tasks = json::array(tasks.into_iter().map(for_callers));
+        let callers_own = |task| {
+            let (id, task) = self.tasks.for_callers(child, json::string_member(task, "taskId").map(String::from), task);
+            self.tasks.of_caller(&id?, &request.origin).map(|_| task)
+        };
+        let tasks = json::array(tasks.into_iter().filter_map(callers_own));
 
         let next_child = self.task_holders(child + 1).min().map(|next| json::quote(&format!("{NEXT_CHILD}{next}")));
         let changes = [("tasks", Some(tasks.as_str())), ("nextCursor", cursor.or(next_child.as_deref()))];

@@ -82,17 +82,22 @@ impl DispatcherHandle {
     }
 
     /// Answers the caller, and makes the call's one record.
-    fn answer(&self, Finished { tool, method, arrived, caller, outcome }: Finished, now: Instant) {
+    fn answer(&self, finished: Finished, now: Instant) {
+        let Finished { tool, method, arrived, origin, audited, caller, outcome } = finished;
         let mut failure = match &outcome {
             Ok(answer) => answer.tool_error.clone().map(|message| (ErrorKind::ToolError, message)),
-            Err(failure) => Some((failure.kind.on_the_bus(), failure.message.clone())),
+            Err(failure) => Some((failure.kind_on_bus(), failure.message.clone())),
         };
         if let Err(TooLarge(message)) = caller.deliver(outcome) {
             failure = Some((ErrorKind::TooLarge, message));
         }
 
         let failure = failure.as_ref().map(|(kind, message)| (*kind, message.as_str()));
-        self.shared.stats.lock().record(&CallRecord { tool: &tool, method, duration: now - arrived, failure });
+        let record = CallRecord { origin: &origin, tool: &tool, method, duration: now - arrived, failure };
+        self.shared.stats.lock().record(&record);
+        if let Some(audited) = audited {
+            self.shared.host.audit(&record, audited);
+        }
     }
 
     /// When a call was last answered, or [`DispatcherHandle::mark_used`] was called.

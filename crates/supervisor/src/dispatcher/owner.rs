@@ -1,13 +1,15 @@
 //! Whose call a child's question or log message belongs to.
 //!
-//! On stdio such a message names no call. It is passed on only if all the work that the child may be doing leads to the
-//! same address, so that it cannot reach the wrong caller.
+//! On stdio such a message names no call. It is passed on only if all the work that the child may be doing is one
+//! caller's, so that it cannot reach the wrong one.
 
 use super::Dispatcher;
+use super::addresses::Addresses;
 use super::request::Request;
 use crate::audience::Channel;
 use crate::lifecycle::Generation;
-use mesh_protocol::Method;
+use mesh_config::Isolate;
+use mesh_protocol::{Method, Origin};
 use std::time::Instant;
 
 /// Why a message has no owner.
@@ -32,15 +34,18 @@ impl Unowned {
     /// For the operator.
     pub(crate) fn advice(self) -> Option<&'static str> {
         match self {
-            Self::SeveralCallers => Some("with max_in_flight = 1 a child has one open call at a time"),
-            Self::AbandonedCall => Some("that counts until the bundle answers it, is restarted, or ask_timeout passes"),
-            Self::NoCall | Self::RunningTask => None,
+            Self::SeveralCallers | Self::RunningTask => Some(r#"with isolate = "session" each has a child of its own"#),
+            Self::AbandonedCall => Some(
+                "that counts until the bundle answers it, is restarted, or ask_timeout passes; with isolate = \
+                 \"session\" each has a child of its own",
+            ),
+            Self::NoCall => None,
         }
     }
 }
 
 impl Dispatcher {
-    /// The open calls that a message may belong to, newest first. There is at least one, and all have the same address.
+    /// The open calls that a message may belong to, all of one caller. There is at least one, and the first is to get it.
     /// `task` is the task that the message names, by the id that callers know.
     pub(super) fn owners(
         &self,
@@ -59,19 +64,36 @@ impl Dispatcher {
             return Ok(vec![newest.ok_or(Unowned::NoCall)?]);
         }
 
-        let address = child.requests().next().ok_or(Unowned::NoCall)?.caller.address(channel);
-        if child.requests().any(|request| request.caller.address(channel) != address) {
-            return Err(Unowned::SeveralCallers);
-        }
-        if !child.abandoned.all_have(channel, address, now) {
-            return Err(Unowned::AbandonedCall);
-        }
-        if self.tasks.running_at(id).any(|addresses| addresses.get(channel) != address) {
-            return Err(Unowned::RunningTask);
+        let rank = |request: &&Request| (request.caller.address(channel).is_some(), request.number);
+        let recipient = child.requests().max_by_key(rank).ok_or(Unowned::NoCall)?;
+
+        if self.config.isolate != Some(Isolate::Session) {
+            let is_its = |origin: &Origin, address: Option<&str>| {
+                are_one_caller((&recipient.origin, recipient.caller.address(channel)), (origin, address))
+            };
+            let were_its = |addresses: &Addresses| is_its(&addresses.origin, addresses.get(channel));
+
+            if !child.requests().all(|request| is_its(&request.origin, request.caller.address(channel))) {
+                return Err(Unowned::SeveralCallers);
+            }
+            if !child.abandoned.all(now, were_its) {
+                return Err(Unowned::AbandonedCall);
+            }
+            if !self.tasks.running_at(id).all(were_its) {
+                return Err(Unowned::RunningTask);
+            }
         }
 
         let mut owners: Vec<_> = child.requests().collect();
-        owners.sort_by_key(|request| std::cmp::Reverse(request.number));
+        owners.sort_by_key(|request| std::cmp::Reverse(rank(request)));
         Ok(owners)
     }
+}
+
+/// Whether a message that belongs to either of two calls, each with its address, may go to the first.
+fn are_one_caller((one, to_one): (&Origin, Option<&str>), (other, to_other): (&Origin, Option<&str>)) -> bool {
+    if to_one.is_none() && to_other.is_none() {
+        return true;
+    }
+    one.name() == other.name() && (to_one == to_other || (one.is_named() && one.session() == other.session()))
 }

@@ -2,11 +2,12 @@
 
 use super::Finished;
 use super::clock::Clock;
+use crate::audited::Audited;
 use crate::call::{Answer, Call, Caller, Failure, FailureKind, InFlight};
 use crate::capabilities;
 use mesh_config::ModuleConfig;
 use mesh_mcp::{Arguments, Params, Shape};
-use mesh_protocol::{LogLevel, Method};
+use mesh_protocol::{LogLevel, Method, Origin};
 use std::time::Instant;
 
 pub(crate) struct Request {
@@ -31,6 +32,8 @@ pub(crate) struct Request {
     pub(super) clock: Clock,
     pub(super) log_level: Option<LogLevel>,
     pub(super) accepts_input_required: bool,
+    pub(super) origin: Origin,
+    pub(super) audited: Option<Box<Audited>>,
     pub(super) caller: Box<dyn Caller>,
     reports_progress: bool,
 }
@@ -77,6 +80,8 @@ impl Request {
             clock: Clock::start(timeout, config.max_call_timeout, call.timeout, now),
             log_level: call.log_level,
             accepts_input_required: call.accepts_input_required,
+            origin: call.origin,
+            audited: call.audited,
             caller,
             reports_progress: call.progress,
         }
@@ -91,8 +96,8 @@ impl Request {
         self.arguments.size() + self.params.size()
     }
 
-    pub(super) fn has_key(&self, which: &dyn Fn(&str) -> bool) -> bool {
-        self.caller.key().is_some_and(which) || self.caller.second_key().is_some_and(which)
+    pub(super) fn has_key(&self, which: &dyn Fn(&Origin, &str) -> bool) -> bool {
+        [self.caller.key(), self.caller.second_key()].into_iter().flatten().any(|key| which(&self.origin, key))
     }
 
     /// Whether the bundle is to be asked for progress.
@@ -108,10 +113,16 @@ impl Request {
     }
 
     pub(super) fn describe(&self, queued: bool, now: Instant) -> InFlight {
-        InFlight { tool: self.tool.to_string(), age: now - self.clock.arrived, queued }
+        InFlight {
+            tool: self.tool.to_string(),
+            age: now - self.clock.arrived,
+            queued,
+            caller: self.origin.name().to_owned(),
+        }
     }
 
     pub(super) fn finish(self, outcome: Result<Answer, Failure>) -> Finished {
-        Finished { tool: self.tool, method: self.method, arrived: self.clock.arrived, caller: self.caller, outcome }
+        let Self { tool, method, clock, origin, audited, caller, .. } = self;
+        Finished { tool, method, arrived: clock.arrived, origin, audited, caller, outcome }
     }
 }

@@ -1,10 +1,11 @@
 //! The tasks that a module's children have begun. Each is kept with its child, and keeps that child running.
 
 use super::addresses::Addresses;
+use super::request::Request;
 use crate::audience::Listener;
-use crate::call::Caller;
 use crate::lifecycle::Generation;
 use mesh_mcp::json;
+use mesh_protocol::Origin;
 use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -60,7 +61,7 @@ impl Tasks {
         &mut self,
         child: Generation,
         task: &str,
-        caller: &dyn Caller,
+        request: &Request,
         now: Instant,
     ) -> Option<(String, Box<str>)> {
         let own_id = json::string_member(task, "taskId")?.into_owned();
@@ -82,8 +83,8 @@ impl Tasks {
             state: State::Running,
             lifetime,
             expires: now + lifetime.max(USUAL_LIFETIME),
-            addresses: Addresses::of(caller),
-            listener: caller.listener(),
+            addresses: Addresses::of(request),
+            listener: request.caller.listener(),
         };
         self.by_id.insert(id.clone(), task);
         Some((own_id, id))
@@ -91,6 +92,11 @@ impl Tasks {
 
     pub(super) fn get(&self, id: &str) -> Option<&Task> {
         self.by_id.get(id)
+    }
+
+    /// To anybody but the caller that began it, a task does not exist.
+    pub(super) fn of_caller(&self, id: &str, origin: &Origin) -> Option<&Task> {
+        self.get(id).filter(|task| task.addresses.origin.name() == origin.name())
     }
 
     /// Notes how a task stands, by a description that has its `status`.

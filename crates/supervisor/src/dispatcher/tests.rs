@@ -1,4 +1,5 @@
 mod questions;
+mod turns;
 
 use super::children::MOST_ATTEMPTS;
 use super::*;
@@ -8,6 +9,7 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::IoSlice;
+use std::time::Duration;
 
 /// A caller that is known by its number.
 struct Numbered(String);
@@ -84,7 +86,7 @@ impl Rig {
     }
 
     fn cancel(&mut self, key: &str) {
-        self.dispatcher.cancel(&|other| other == key);
+        self.dispatcher.cancel(&|_, other| other == key);
     }
 
     fn pass(&mut self, millis: u64) {
@@ -352,7 +354,7 @@ proptest! {
             prop_assert_eq!(dispatcher.queued() + dispatcher.in_flight(), deadlines.len());
             prop_assert_eq!(dispatcher.queued_bytes, dispatcher.queue.iter().map(|r| r.arguments.size()).sum::<usize>());
             prop_assert!(dispatcher.children.iter().all(|child| child.requests().count() <= 2));
-            prop_assert!(dispatcher.queue.is_empty() || !dispatcher.children.iter().any(|child| child.has_room(2)));
+            prop_assert!(dispatcher.queue.front().is_none() || !dispatcher.children.iter().any(|child| child.has_room(2)));
         }
     }
 }

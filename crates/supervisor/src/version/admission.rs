@@ -220,7 +220,7 @@ impl Trial<'_> {
             invocation: self.version.invocation().clone(),
             program: self.program.clone(),
             scenario: self.scenario.to_owned(),
-            hidden: self.node.hidden(),
+            hidden: self.version.hidden(self.node),
             baseline: self.baseline(identity, verdicts),
         }
     }

@@ -25,6 +25,8 @@ pub(crate) struct Resolved {
     code_argument: Option<usize>,
     /// The program, the watched paths and the script, whether or not the first and last are watched.
     paths: Vec<PathBuf>,
+    /// The secret files that callers have now, if this launch could be kept from them.
+    callers_files: Vec<PathBuf>,
 }
 
 impl Resolved {
@@ -43,7 +45,10 @@ impl Resolved {
         paths.extend(watched_paths(&config, program.as_deref()));
         paths.extend(script);
         paths.dedup();
-        Ok(Self { config, invocation, program, code_argument, paths })
+
+        let is_confined = config.sandbox.is_some() || config.verify.is_some();
+        let callers_files = if is_confined { mesh_config::callers_files(&node.hidden()) } else { Vec::new() };
+        Ok(Self { config, invocation, program, code_argument, paths, callers_files })
     }
 
     pub(super) fn config(&self) -> &Arc<ModuleConfig> {
@@ -63,7 +68,16 @@ impl Resolved {
     }
 
     pub(crate) fn launch(&self, node: &NodeContext) -> Launch {
-        node.launch_for(&self.config, &self.invocation)
+        let mut launch = node.launch_for(&self.config, &self.invocation);
+        if let Some(sandbox) = &mut launch.confinement.sandbox {
+            sandbox.hidden = self.hidden(node);
+        }
+        launch
+    }
+
+    /// What no sandbox may show.
+    pub(super) fn hidden(&self, node: &NodeContext) -> Vec<PathBuf> {
+        [node.hidden(), self.callers_files.clone()].concat()
     }
 
     pub(super) fn snapshot(&self, files: &FileAccess) -> Result<Snapshot, FileError> {

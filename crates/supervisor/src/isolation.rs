@@ -1,0 +1,344 @@
+//! A child for each caller or session. Each has a pool, a dispatcher and a task of its own, so that its queue, its
+//! crashes and its backoff touch nobody else. The module's controller decides the version, and these follow it.
+
+mod losses;
+mod rollout;
+mod task;
+
+pub(crate) use rollout::Rollout;
+
+use crate::call::{Call, Failure, FailureKind};
+use crate::command::Command;
+use crate::dispatcher::DispatcherHandle;
+use crate::lifecycle::State;
+use crate::shared::Shared;
+use crate::status::CallerChild;
+use crate::version::Version;
+use losses::Losses;
+use mesh_config::{Isolate, ModuleConfig, Swap};
+use mesh_mcp::Listing;
+use mesh_process::Child;
+use mesh_protocol::{ErrorKind, Origin};
+use parking_lot::Mutex;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::SystemTime;
+use task::PoolTask;
+use tokio::sync::{mpsc, watch};
+
+/// Whose a pool is. `session` is empty with `isolate = "caller"`, and for a caller that names none.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct PoolKey {
+    caller: Arc<str>,
+    session: Box<str>,
+}
+
+/// One caller's pool, as others see it.
+pub(crate) struct CallerPool {
+    key: PoolKey,
+    /// For a session: what tells its child from any that came before, also on another node or before a restart.
+    pub(crate) token: Option<Arc<str>>,
+    pub(crate) dispatcher: Arc<DispatcherHandle>,
+    shared: Arc<Shared>,
+    /// Closes when its task has ended, and so its children are gone.
+    standing: watch::Receiver<Standing>,
+}
+
+#[derive(Clone)]
+struct Standing {
+    state: State,
+    processes: Vec<Arc<Child>>,
+    last_cause: Option<Arc<str>>,
+}
+
+pub(crate) struct CallerPools {
+    /// The module's own.
+    shared: Arc<Shared>,
+    /// Spares the calls of a module without `isolate` the lock.
+    is_on: AtomicBool,
+    table: Mutex<Table>,
+}
+
+struct Table {
+    version: Arc<Version>,
+    /// Counts versions, since new files come with the same settings.
+    epoch: u64,
+    pools: BTreeMap<PoolKey, Arc<CallerPool>>,
+    /// Those that take no more calls, until their children are gone.
+    ending: Vec<Arc<CallerPool>>,
+    losses: Losses,
+    /// The tools of the first child of this version that served.
+    first_listing: Option<Arc<Listing>>,
+    launches: u64,
+    is_halted: bool,
+}
+
+/// How all of a module's pools for callers stand.
+#[derive(Default)]
+pub(crate) struct Summary {
+    pub(crate) children: Vec<CallerChild>,
+    pub(crate) processes: Vec<Arc<Child>>,
+    pub(crate) first_listing: Option<Arc<Listing>>,
+    pub(crate) launches: u64,
+}
+
+impl PoolKey {
+    fn of(origin: &Origin, config: &ModuleConfig) -> Self {
+        let session = origin.session().filter(|_| config.isolate == Some(Isolate::Session));
+        Self { caller: origin.name().into(), session: session.unwrap_or_default().into() }
+    }
+}
+
+impl CallerPool {
+    fn is_idle(&self) -> bool {
+        !self.dispatcher.with(|dispatcher| dispatcher.is_in_use())
+    }
+
+    fn has_child(&self) -> bool {
+        matches!(self.standing.borrow().state, State::Starting | State::Ready)
+    }
+
+    async fn ended(&self) {
+        let mut standing = self.standing.clone();
+        while standing.changed().await.is_ok() {}
+    }
+}
+
+/// What a call is told whose session has ended for this cause.
+fn session_lost(module: &str, cause: &str) -> Failure {
+    let message = format!("the session at {module} was lost, and the next call begins anew: {cause}");
+    Failure::refusal(ErrorKind::SessionLost, message)
+}
+
+/// Calls coming in.
+impl CallerPools {
+    pub(crate) fn new(shared: Arc<Shared>, version: Arc<Version>) -> Arc<Self> {
+        let is_on = AtomicBool::new(version.config().isolate.is_some());
+        let table = Table {
+            version,
+            epoch: 0,
+            pools: BTreeMap::new(),
+            ending: Vec::new(),
+            losses: Losses::default(),
+            first_listing: None,
+            launches: 0,
+            is_halted: false,
+        };
+        Arc::new(Self { shared, is_on, table: Mutex::new(table) })
+    }
+
+    /// The pool that a call goes to; `None` for the module's own.
+    pub(crate) fn route(self: &Arc<Self>, call: &Call) -> Result<Option<Arc<CallerPool>>, Failure> {
+        if call.origin == Origin::Node || (!self.is_on.load(Relaxed) && call.session_child.is_none()) {
+            return Ok(None);
+        }
+
+        let mut table = self.table.lock();
+        let config = table.version.config().clone();
+        let key = PoolKey::of(&call.origin, &config);
+        let pool = table.pools.get(&key).cloned();
+
+        let token = pool.as_ref().and_then(|pool| pool.token.as_deref());
+        let expects_another = call.session_child.as_deref().is_some_and(|expected| token != Some(expected));
+        if let Some(cause) = table.losses.take(&key) {
+            return Err(session_lost(&config.name, &cause));
+        }
+        if expects_another {
+            return Err(session_lost(&config.name, &format!("its child is no longer on {}", self.shared.node.node)));
+        }
+
+        // The module's own dispatcher says why it was stopped.
+        if config.isolate.is_none() || table.is_halted {
+            return Ok(None);
+        }
+        check_name(&call.origin, &config)?;
+        pool.map_or_else(|| self.add(&mut table, key), Ok).map(Some)
+    }
+
+    /// Launches a caller's child without a call, so that it lists its tools. Says whether it is starting.
+    pub(crate) fn launch(self: &Arc<Self>, origin: &Origin) -> bool {
+        let mut table = self.table.lock();
+        let config = table.version.config().clone();
+        if config.isolate.is_none() || table.is_halted || check_name(origin, &config).is_err() {
+            return false;
+        }
+
+        let key = PoolKey::of(origin, &config);
+        let Ok(pool) = table.pools.get(&key).cloned().map_or_else(|| self.add(&mut table, key), Ok) else {
+            return false;
+        };
+        pool.shared.send(Command::Demand);
+        pool.has_child()
+    }
+
+    fn add(self: &Arc<Self>, table: &mut Table, key: PoolKey) -> Result<Arc<CallerPool>, Failure> {
+        let config = table.version.config().clone();
+
+        // Its child starts only when these have gone.
+        let mut predecessors = Vec::new();
+        if config.swap == Swap::StopFirst {
+            predecessors.extend(table.ending.iter().filter(|pool| pool.key.caller == key.caller).cloned());
+        }
+        while table.pools.len() >= config.max_children {
+            let Some(idle) = table.least_needed(&key.caller) else {
+                let ModuleConfig { name, max_children, .. } = &*config;
+                let message = format!("{name} has {max_children} children, and none can be spared (max_children)");
+                return Err(FailureKind::Busy.with(message));
+            };
+            table.retire(&idle, Some("its child was idle, and made room for another (max_children)"));
+            predecessors.push(idle);
+        }
+
+        let (sender, commands) = mpsc::unbounded_channel();
+        let shared = Arc::new(self.shared.for_caller(&key.caller, sender));
+        let version = table.version.for_caller(&key.caller);
+        let (report, standing) =
+            watch::channel(Standing { state: State::Starting, processes: Vec::new(), last_cause: None });
+        let pool = Arc::new(CallerPool {
+            token: (config.isolate == Some(Isolate::Session)).then(new_token),
+            dispatcher: DispatcherHandle::new(shared.clone(), version.config().clone()),
+            key: key.clone(),
+            shared,
+            standing,
+        });
+
+        table.pools.insert(key, pool.clone());
+        tokio::spawn(
+            PoolTask::new(self.clone(), pool.clone(), report, version, table.epoch).run(commands, predecessors),
+        );
+        Ok(pool)
+    }
+
+    /// Ends a session that its caller has left. Its child stops when it has answered what it has.
+    pub(crate) fn end_session(&self, origin: &Origin) {
+        let mut table = self.table.lock();
+        let key = PoolKey::of(origin, table.version.config());
+        if key.session.is_empty() {
+            return;
+        }
+
+        table.losses.take(&key);
+        if let Some(pool) = table.pools.get(&key).cloned() {
+            table.retire(&pool, None);
+        }
+    }
+
+    pub(crate) fn dispatcher_of(&self, origin: &Origin) -> Option<Arc<DispatcherHandle>> {
+        let table = self.table.lock();
+        Some(table.pools.get(&PoolKey::of(origin, table.version.config()))?.dispatcher.clone())
+    }
+
+    /// Every dispatcher that may have a call.
+    pub(crate) fn dispatchers(&self) -> Vec<Arc<DispatcherHandle>> {
+        self.table.lock().all().map(|pool| pool.dispatcher.clone()).collect()
+    }
+}
+
+/// For the module's controller.
+impl CallerPools {
+    /// Puts a version in force. Pools that are made from now on run it, and the [`Rollout`] takes it to the others.
+    pub(crate) fn follow(&self, version: Arc<Version>) -> Rollout {
+        let mut table = self.table.lock();
+        let isolate = version.config().isolate;
+        let keeps_keys = isolate == table.version.config().isolate;
+        self.is_on.store(isolate.is_some(), Relaxed);
+        table.version = version;
+        table.epoch += 1;
+        table.first_listing = None;
+
+        let pools: Vec<_> = table.pools.values().cloned().collect();
+        if keeps_keys {
+            return Rollout(pools);
+        }
+
+        table.losses = Losses::default();
+        for pool in pools {
+            table.retire(&pool, None);
+        }
+        Rollout(Vec::new())
+    }
+
+    pub(crate) fn halt(&self, why: &str) {
+        let mut table = self.table.lock();
+        table.is_halted = true;
+
+        let pools = std::mem::take(&mut table.pools);
+        table.ending.extend(pools.into_values());
+        for pool in &table.ending {
+            pool.shared.send(Command::Halt(why.to_owned()));
+        }
+    }
+
+    /// Whether every child is gone.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.table.lock().all().next().is_none()
+    }
+
+    pub(crate) fn summary(&self) -> Summary {
+        let table = self.table.lock();
+        let mut summary =
+            Summary { first_listing: table.first_listing.clone(), launches: table.launches, ..Summary::default() };
+
+        for pool in table.all() {
+            let Standing { state, processes, last_cause } = pool.standing.borrow().clone();
+            let pids = processes.iter().map(|process| process.pid()).collect();
+            summary.children.push(CallerChild { caller: pool.key.caller.clone(), state, pids, last_cause });
+            summary.processes.extend(processes);
+        }
+        summary
+    }
+}
+
+impl Table {
+    fn all(&self) -> impl Iterator<Item = &Arc<CallerPool>> {
+        self.pools.values().chain(&self.ending)
+    }
+
+    /// Takes a pool out of use, unless it is already. A session's next call is told of the `loss`.
+    fn retire(&mut self, pool: &Arc<CallerPool>, loss: Option<&str>) {
+        if !self.pools.get(&pool.key).is_some_and(|known| Arc::ptr_eq(known, pool)) {
+            return;
+        }
+
+        self.pools.remove(&pool.key);
+        self.ending.push(pool.clone());
+        if let Some(cause) = loss.filter(|_| pool.token.is_some() && pool.standing.borrow().state == State::Ready) {
+            self.losses.add(pool.key.clone(), cause);
+        }
+        pool.shared.send(Command::Retire);
+    }
+
+    /// The idle pool that is to make room: one with no child, or else the longest unused of whoever has most.
+    /// Nobody loses a child to a caller that has more already.
+    fn least_needed(&self, newcomer: &str) -> Option<Arc<CallerPool>> {
+        let mut counts = HashMap::<&str, usize>::new();
+        for key in self.pools.keys() {
+            *counts.entry(&key.caller).or_default() += 1;
+        }
+        let count = |caller: &str| counts.get(caller).copied().unwrap_or_default();
+
+        let may_go = |pool: &&Arc<CallerPool>| !pool.has_child() || count(&pool.key.caller) >= count(newcomer);
+        let idle = self.pools.values().filter(may_go).filter(|pool| pool.is_idle());
+        idle.min_by_key(|pool| (pool.has_child(), Reverse(count(&pool.key.caller)), pool.dispatcher.last_used()))
+            .cloned()
+    }
+}
+
+fn check_name(origin: &Origin, config: &ModuleConfig) -> Result<(), Failure> {
+    if origin.is_named() || (!config.needs_name() && origin.session().is_some()) {
+        return Ok(());
+    }
+
+    let needed = if config.needs_name() { "a name" } else { "a name or Mesh-Session" };
+    let each = config.isolate.map_or("caller", Isolate::name);
+    let message = format!("{} has a child for each {each}, so a call needs {needed}", config.name);
+    Err(Failure::refusal(ErrorKind::Forbidden, message))
+}
+
+/// Each `RandomState` has keys of its own, which come from the kernel.
+fn new_token() -> Arc<str> {
+    format!("{:016x}", RandomState::new().hash_one(SystemTime::now())).into()
+}

@@ -1,0 +1,287 @@
+//! The task of one caller's pool. It launches that caller's child when a call needs it, and ends with the pool.
+//!
+//! What happens here is logged, but is no lifecycle event: those reach every listener, and a cause may be private.
+
+use super::{CallerPool, CallerPools, Standing, session_lost};
+use crate::call::FailureKind;
+use crate::command::{ChildEvent, Command};
+use crate::lifecycle::{Event, Generation, State};
+use crate::pool::{Loss, Pool, PoolEvent};
+use crate::version::Version;
+use futures_util::future::join_all;
+use mesh_mcp::Listing;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use tokio::sync::{mpsc, oneshot, watch};
+
+pub(super) struct PoolTask {
+    pools: Arc<CallerPools>,
+    this: Arc<CallerPool>,
+    standing: watch::Sender<Standing>,
+    pool: Pool,
+    /// What its next child runs.
+    version: Arc<Version>,
+    epoch: u64,
+    /// Those who wait to hear how the change to that version went.
+    requesters: Vec<oneshot::Sender<Result<(), String>>>,
+    /// The children that this pool takes the place of are not gone yet.
+    is_held_back: bool,
+    has_served: bool,
+    is_retired: bool,
+    /// What calls are told once the module has been stopped.
+    halted: Option<String>,
+    last_cause: Option<Arc<str>>,
+}
+
+impl PoolTask {
+    pub(super) fn new(
+        pools: Arc<CallerPools>,
+        this: Arc<CallerPool>,
+        standing: watch::Sender<Standing>,
+        version: Arc<Version>,
+        epoch: u64,
+    ) -> Self {
+        Self {
+            pool: Pool::new(this.shared.clone(), this.dispatcher.clone(), version.policy()),
+            pools,
+            this,
+            standing,
+            version,
+            epoch,
+            requesters: Vec::new(),
+            is_held_back: false,
+            has_served: false,
+            is_retired: false,
+            halted: None,
+            last_cause: None,
+        }
+    }
+
+    pub(super) async fn run(
+        mut self,
+        mut commands: mpsc::UnboundedReceiver<Command>,
+        predecessors: Vec<Arc<CallerPool>>,
+    ) {
+        self.is_held_back = !predecessors.is_empty();
+        let mut way_is_clear = pin!(async move { join_all(predecessors.iter().map(|pool| pool.ended())).await });
+
+        while !self.pool.lifecycle().is_over() {
+            let deadline = self.pool.deadline(self.idle_timeout()).into_iter().chain(self.unused_at()).min();
+            let due = tokio::time::sleep_until(deadline.unwrap_or_else(Instant::now).into());
+            tokio::select! {
+                Some(command) = commands.recv() => self.handle(command),
+                _ = &mut way_is_clear, if self.is_held_back => self.is_held_back = false,
+                () = due, if deadline.is_some() => self.tick(),
+            }
+            self.settle();
+        }
+
+        // A call may outlast its child, while it waits for its caller's answer to a question.
+        let message = format!("this caller's child of {} ended before it answered", self.this.shared.name);
+        self.this.dispatcher.with(|dispatcher| dispatcher.abandon(&message));
+
+        self.pools.table.lock().ending.retain(|pool| !Arc::ptr_eq(pool, &self.this));
+        self.pools.shared.send(Command::CallersChanged);
+    }
+
+    fn handle(&mut self, command: Command) {
+        match command {
+            Command::Demand if self.is_held_back || self.has_lost_session() => {}
+            Command::Demand => self.pool.handle(Event::Demand),
+            Command::Replace { outcome, .. } => self.replace(outcome),
+            Command::Retire => self.retire(),
+            Command::Halt(why) => self.halted = Some(self.pool.halt(&why)),
+            Command::Child(id, event) => self.handle_child(id, event),
+            // The loop reads the deadline anew after each command.
+            Command::DeadlineMoved => {}
+            // These are for the module's controller.
+            Command::Watching(..)
+            | Command::FilesChanged(_)
+            | Command::StoredTools(_)
+            | Command::Examined(..)
+            | Command::CallersChanged => {}
+        }
+    }
+
+    fn tick(&mut self) {
+        let was_serving = self.pool.lifecycle().is_serving();
+        self.pool.tick(self.idle_timeout());
+        if was_serving && !self.pool.lifecycle().is_serving() && self.is_session() {
+            self.lose_session("its child was unused for its idle_timeout");
+        }
+
+        if self.unused_at().is_some_and(|time| time <= Instant::now()) && self.this.is_idle() {
+            self.pools.table.lock().retire(&self.this, None);
+            self.retire();
+        }
+    }
+
+    /// Moves to the module's version. `outcome` is dropped if there is no child to prove it with.
+    fn replace(&mut self, outcome: oneshot::Sender<Result<(), String>>) {
+        let (version, epoch) = {
+            let table = self.pools.table.lock();
+            (table.version.clone(), table.epoch)
+        };
+        if epoch == self.epoch || self.is_retired || self.halted.is_some() {
+            return;
+        }
+        if self.is_session() && self.has_served {
+            return self.lose_session("its bundle was replaced");
+        }
+
+        self.version = version.for_caller(&self.this.key.caller);
+        self.epoch = epoch;
+        if matches!(self.pool.lifecycle().state(), State::Ready | State::Starting) {
+            self.requesters.push(outcome);
+            self.pool.handle(Event::Replace(self.version.policy()));
+        } else {
+            self.pool.adopt(self.version.policy());
+        }
+    }
+
+    fn retire(&mut self) {
+        self.is_retired = true;
+        self.requesters.clear();
+        self.pool.handle(Event::Retire);
+    }
+
+    fn handle_child(&mut self, id: Generation, event: ChildEvent) {
+        match event {
+            ChildEvent::Launched(process) => {
+                self.pools.table.lock().launches += 1;
+                self.this.shared.log.info(&format!("launched pid {}", process.pid()));
+                self.pool.launched(id, process);
+            }
+            ChildEvent::Ready(listing) => {
+                self.pool.listed(id, listing);
+                self.pool.handle(Event::Ready(id));
+            }
+            ChildEvent::ToolsChanged(listing) => drop(self.pool.listed(id, listing)),
+            ChildEvent::TimedOut => self.pool.probe(id),
+            ChildEvent::Drained => self.pool.handle(Event::Drained(id)),
+            ChildEvent::Lost { cause, stderr, .. } => {
+                if let Some(loss) = self.pool.lost(id) {
+                    self.report_loss(loss, &cause, &stderr);
+                }
+            }
+            ChildEvent::Gone => self.pool.gone(id),
+        }
+    }
+
+    fn report_loss(&mut self, Loss { pid, was_stopped, had_started }: Loss, cause: &str, stderr: &str) {
+        let shared = &self.this.shared;
+        if was_stopped {
+            return shared.log.info(&format!("stopped pid {}", pid.unwrap_or_default()));
+        }
+
+        shared.log.loss(cause, stderr);
+        shared.stats.lock().exits += u64::from(had_started);
+        self.last_cause = Some(cause.into());
+        if self.has_lost_session() {
+            self.lose_session(cause);
+        }
+    }
+
+    fn is_session(&self) -> bool {
+        self.this.token.is_some()
+    }
+
+    /// A session has one child in its life.
+    fn has_lost_session(&self) -> bool {
+        self.is_session() && self.has_served && !self.pool.lifecycle().is_serving()
+    }
+
+    fn lose_session(&mut self, cause: &str) {
+        if self.is_retired {
+            return;
+        }
+
+        let failure = session_lost(&self.this.shared.name, cause);
+        let was_told = self.this.dispatcher.with(|dispatcher| dispatcher.turn_away(&failure));
+        self.pools.table.lock().retire(&self.this, Some(cause).filter(|_| !was_told));
+        self.retire();
+    }
+
+    /// Does what follows from the last command, and brings the dispatcher and the pool's standing in line with it.
+    fn settle(&mut self) {
+        self.advance_pool();
+        if !self.is_held_back {
+            self.pool.meet_demand();
+            self.advance_pool();
+        }
+
+        let lifecycle = self.pool.lifecycle();
+        let name = &self.this.shared.name;
+        let failure = self.last_cause.as_deref().filter(|_| lifecycle.is_backing_off());
+        self.this.dispatcher.with(|dispatcher| {
+            dispatcher.set_config(self.version.config().clone());
+            dispatcher.set_lacks_children(lifecycle.awaits_demand());
+            dispatcher.set_refusal(self.halted.as_deref().or(failure));
+            if self.is_retired {
+                dispatcher
+                    .turn_away(&FailureKind::Unavailable.with(format!("this caller's child of {name} has ended")));
+            }
+            dispatcher.dispatch();
+        });
+
+        let state = if self.is_held_back { State::Starting } else { lifecycle.state() };
+        self.report(Standing { state, processes: self.pool.processes(), last_cause: self.last_cause.clone() });
+    }
+
+    fn advance_pool(&mut self) {
+        while let Some(event) = self.pool.advance(&self.version) {
+            match event {
+                PoolEvent::Serving { listing, .. } => self.serving(listing),
+                PoolEvent::Swapped => {}
+                PoolEvent::SwapFailed => {
+                    self.this.shared.log.warn("the new version failed; the old child keeps serving");
+                    self.tell_requesters(false);
+                }
+                // The children of a thousand callers who have left must not be tried for ever.
+                PoolEvent::StartFailed => {
+                    self.pool.await_demand();
+                    self.tell_requesters(false);
+                }
+            }
+        }
+    }
+
+    fn serving(&mut self, listing: Arc<Listing>) {
+        self.has_served = true;
+        self.last_cause = None;
+        self.tell_requesters(true);
+
+        let mut table = self.pools.table.lock();
+        if table.epoch == self.epoch {
+            table.first_listing.get_or_insert(listing);
+        }
+    }
+
+    fn tell_requesters(&mut self, has_worked: bool) {
+        let outcome = if has_worked { Ok(()) } else { Err(self.last_cause.as_deref().unwrap_or_default().to_owned()) };
+        for requester in self.requesters.drain(..) {
+            let _ = requester.send(outcome.clone());
+        }
+    }
+
+    fn report(&self, new: Standing) {
+        let old = self.standing.send_replace(new.clone());
+        let has_same_processes = old.processes.iter().map(Arc::as_ptr).eq(new.processes.iter().map(Arc::as_ptr));
+        if old.state != new.state || old.last_cause != new.last_cause || !has_same_processes {
+            self.pools.shared.send(Command::CallersChanged);
+        }
+    }
+
+    fn idle_timeout(&self) -> Option<Duration> {
+        self.version.config().idle_timeout
+    }
+
+    /// When a pool that has no child is forgotten, and its last cause and its backoff with it.
+    fn unused_at(&self) -> Option<Instant> {
+        if self.pool.lifecycle().has_children() || self.is_retired {
+            return None;
+        }
+        Some(self.this.dispatcher.last_used() + self.idle_timeout()?)
+    }
+}
