@@ -26,11 +26,11 @@ pub(super) async fn run(Args { module, mesh }: Args) -> Outcome {
     }
     let cells = |Row { node, call }: &Row| {
         let place = if call.queued { "queued" } else { "at the bundle" };
-        vec![call.tool.clone(), node.clone(), output::age(call.age_ms), place.to_owned()]
+        vec![call.tool.clone(), node.clone(), output::age(call.age_ms), place.to_owned(), call.caller.clone()]
     };
     match mesh.json {
         true => output::print_json(&rows)?,
-        false => output::print(output::table("TOOL,NODE,AGE,WHERE", rows.iter().map(cells)))?,
+        false => output::print(output::table("TOOL,NODE,AGE,WHERE,CALLER", rows.iter().map(cells)))?,
     }
     verdict(true)
 }

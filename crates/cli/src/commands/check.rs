@@ -4,6 +4,7 @@ use super::{Outcome, verdict};
 use crate::{mesh::Mesh, output};
 use mesh_config::{Environment, ModuleConfig};
 use mesh_process::{HiddenFiles, Launch};
+use mesh_protocol::NODE_CALLER;
 use mesh_supervisor::NodeContext;
 use std::path::Path;
 
@@ -16,6 +17,12 @@ pub(super) fn run(mesh: &Mesh) -> Outcome {
 
     let mut warnings = [config.notes.clone(), config.warnings()].concat();
     let mut errors = Vec::from_iter(mesh_runtime::check_bus(&config.bus).err().map(|error| format!("bus: {error}")));
+    if let Some(folder) = config.audit.as_ref().and_then(|audit| audit.file.as_ref()?.parent())
+        && !folder.is_dir()
+        && !config.state_dir.starts_with(folder)
+    {
+        errors.push(format!("audit.file: there is no folder {}", folder.display()));
+    }
     let mut launchable = 0;
 
     let checker = Checker {
@@ -28,6 +35,14 @@ pub(super) fn run(mesh: &Mesh) -> Outcome {
             Ok(launch) => {
                 launchable += 1;
                 warnings.extend(launch.sandbox_warning().map(|warning| format!("{}: {warning}", module.name)));
+            }
+            // Each caller has files of its own, and few operators make them for `_node`.
+            Err(error) if module.depends_on_caller() && module.verify.is_none() && error.contains(NODE_CALLER) => {
+                launchable += 1;
+                let name = &module.name;
+                warnings.push(format!(
+                    "{name} cannot start for {NODE_CALLER}, so its first caller will list its tools: {error}"
+                ));
             }
             Err(error) => errors.push(format!("{}: {error}", module.name)),
         }

@@ -1,8 +1,10 @@
 //! The commands.
 
+mod audit;
 mod bench;
 mod call;
 mod calls;
+mod can;
 mod check;
 mod config;
 mod events;
@@ -59,6 +61,8 @@ pub(crate) enum Command {
     Calls(calls::Args),
     /// Show a module's recent log
     Logs(logs::Args),
+    /// Show the audit log: who called what, and how it ended
+    Audit(audit::Args),
     /// Replace a module's children, losing no call
     Restart(restart::Args),
     /// Have a node apply its configuration anew
@@ -69,6 +73,8 @@ pub(crate) enum Command {
     Bench(bench::Args),
     /// Validate a configuration, launching nothing
     Check(Mesh),
+    /// Explain whether a caller may call a tool, with no bus
+    Can(can::Args),
     /// Print the configuration's JSON Schema, or the NATS permissions that it needs
     #[command(subcommand)]
     Config(config::Command),
@@ -103,11 +109,13 @@ impl Command {
             Self::Top(args) => top::run(args).await,
             Self::Calls(args) => calls::run(args).await,
             Self::Logs(args) => logs::run(args).await,
+            Self::Audit(args) => audit::run(args).await,
             Self::Restart(args) => restart::run(args).await,
             Self::Reload(mesh) => reload::run(mesh).await,
             Self::Health(mesh) => health::run(mesh).await,
             Self::Bench(args) => bench::run(args).await,
             Self::Check(mesh) => check::run(&mesh),
+            Self::Can(args) => can::run(args).await,
             Self::Config(command) => config::run(command),
             Self::New(args) => new::run(&args),
             Self::Inspect(args) => inspect::run(args).await,

@@ -12,7 +12,9 @@ pub(super) async fn run(mesh: Mesh) -> Outcome {
         output::print_json(&report)?;
     } else {
         let lists = [("added", &report.added), ("changed", &report.changed), ("removed", &report.removed)];
-        let lists = lists.into_iter().chain([("takes effect only at a restart", &report.needs_restart)]);
+        let lists = lists
+            .into_iter()
+            .chain([("access changed", &report.access), ("takes effect only at a restart", &report.needs_restart)]);
         let lines: Vec<_> = lists
             .filter(|(_, names)| !names.is_empty())
             .map(|(what, names)| format!("{what}: {}", joined(names)))

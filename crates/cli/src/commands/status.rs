@@ -4,7 +4,8 @@ use super::{Outcome, verdict};
 use crate::mesh::Mesh;
 use crate::output::{self, age, joined};
 use bytesize::ByteSize;
-use mesh_client::operate::ModuleStatus;
+use mesh_client::operate::{ModuleStatus, NodeStatus};
+use std::collections::{BTreeMap, BTreeSet};
 
 pub(super) async fn run(mesh: Mesh) -> Outcome {
     let client = mesh.settings.connect().await?;
@@ -12,6 +13,8 @@ pub(super) async fn run(mesh: Mesh) -> Outcome {
     for node in mesh.settings.nodes(&client, None).await? {
         nodes.push(client.node(&node).status().await?);
     }
+    warn_of_unguarded_copies(&mut nodes);
+
     let rows = nodes.iter().flat_map(|node| node.modules.iter().map(|module| row(&node.node, module)));
     if mesh.json {
         output::print_json(&nodes)?;
@@ -19,23 +22,73 @@ pub(super) async fn run(mesh: Mesh) -> Outcome {
     }
 
     output::print(output::table("MODULE,NODE,STATE,VERSION,PIDS,UPTIME,MEMORY,CALLS,ERRORS,LAST CAUSE", rows))?;
+    let children: Vec<_> = nodes.iter().flat_map(child_rows).collect();
+    if !children.is_empty() {
+        output::print(format!("\n{}", output::table("MODULE,NODE,CALLER,STATE,PIDS,LAST CAUSE", children)))?;
+    }
+
     for node in &nodes {
         for module in &node.modules {
             for warning in &module.warnings {
                 output::print(output::plain(&format!("warning: {} on {}: {warning}", module.name, node.node)))?;
             }
         }
+        if node.audit_records_lost > 0 {
+            let (name, lost) = (output::plain(&node.node), node.audit_records_lost);
+            output::print(format!("warning: {name} could not store {lost} audit records; its log says why"))?;
+        }
     }
     verdict(true)
 }
 
+/// Anonymous calls go to any copy of a module, so its rules hold only once every copy has them.
+fn warn_of_unguarded_copies(nodes: &mut [NodeStatus]) {
+    let mut guarded_on = BTreeMap::new();
+    for node in &*nodes {
+        for module in node.modules.iter().filter(|module| module.guarded) {
+            guarded_on.insert(module.name.clone(), node.node.clone());
+        }
+    }
+
+    for node in nodes {
+        let is_old = !node.features.iter().any(|feature| feature == mesh_protocol::CALLERS_FEATURE);
+        let remedy = if is_old { "upgrade this node" } else { "give this copy the same" };
+        for module in node.modules.iter_mut().filter(|module| !module.guarded) {
+            if let Some(other) = guarded_on.get(&module.name) {
+                let warning =
+                    format!("anyone can call this copy, though on {other} it has access rules or isolate: {remedy}");
+                module.warnings.push(warning);
+            }
+        }
+    }
+}
+
+fn child_rows(node: &NodeStatus) -> Vec<Vec<String>> {
+    let mut rows = Vec::new();
+    for module in &node.modules {
+        for child in &module.children {
+            let (state, cause) = (child.state.to_string(), joined(&child.last_cause));
+            rows.push(vec![
+                module.name.clone(),
+                node.node.clone(),
+                child.caller.clone(),
+                state,
+                joined(&child.pids),
+                cause,
+            ]);
+        }
+    }
+    rows
+}
+
 fn row(node: &str, module: &ModuleStatus) -> Vec<String> {
+    let callers_pids: BTreeSet<_> = module.children.iter().flat_map(|child| &child.pids).collect();
     vec![
         module.name.clone(),
         node.to_owned(),
         module.state.to_string(),
         joined(&module.version),
-        joined(&module.pids),
+        joined(module.pids.iter().filter(|pid| !callers_pids.contains(pid))),
         joined(module.uptime_ms.map(age)),
         joined((module.memory > 0).then_some(ByteSize(module.memory))),
         module.calls.to_string(),
