@@ -19,6 +19,7 @@ mod directory;
 mod error;
 mod events;
 mod exchange;
+mod handles;
 pub mod header;
 mod inbox;
 pub mod operate;

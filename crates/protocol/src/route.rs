@@ -117,7 +117,7 @@ mod tests {
     /// Subjects made of the mesh's own words and of awkward ones, in any order and of any length.
     fn near_subjects() -> impl Strategy<Value = String> {
         let token = "mesh|node|tool|tools|mcp|seat|seats|ctl|claim|cancel|event|lifecycle|\\$SRV|m|é|%|%ff|\\*|>|";
-        ("(mesh\\.)?(node\\.a\\.)?", prop::collection::vec(token, 0..5))
+        ("(mesh\\.)?(as\\.c\\.)?(node\\.a\\.)?", prop::collection::vec(token, 0..5))
             .prop_map(|(start, tokens)| start + &tokens.join("."))
     }
 
@@ -127,10 +127,10 @@ mod tests {
             Route::Tool { .. } => &["mesh.tool.*.>", "mesh.node.*.tool.*.>"],
             Route::Seat { .. } => &["mesh.seat.*.>", "mesh.node.*.seat.*.>"],
             Route::Mcp { .. } => &["mesh.mcp.*.>", "mesh.node.*.mcp.*.>"],
-            Route::Cancel { .. } => &["mesh.cancel.*"],
+            Route::Cancel { .. } => &["mesh.cancel.*", "mesh.node.*.cancel.*"],
             Route::Catalogue => &["mesh.tools", "mesh.node.*.tools"],
             Route::ModuleEntry { .. } => &["mesh.tools.*", "mesh.node.*.tools.*"],
-            Route::SeatEntry { .. } => &["mesh.seats.*"],
+            Route::SeatEntry { .. } => &["mesh.seats.*", "mesh.node.*.seats.*"],
             Route::Event { .. } => &["mesh.event.>"],
             Route::Control { .. } => &["mesh.node.*.ctl.*"],
             Route::Claim => &["mesh.node.*.claim"],
@@ -154,7 +154,12 @@ mod tests {
             subject in prop_oneof![near_subjects(), any::<String>()]
         ) {
             if let Some(route) = Route::parse(&Subjects::new("mesh"), &subject) {
-                prop_assert!(pattern_of(&route).iter().any(|pattern| subject_matches(pattern, &subject)), "{route:?}");
+                let is_named = Subjects::new("mesh").caller_token(&subject).is_some();
+                let start = if is_named { "mesh.as.*." } else { "mesh." };
+                let fits = |pattern: &&str| subject_matches(&pattern.replacen("mesh.", start, 1), &subject);
+                prop_assert!(pattern_of(&route).iter().any(fits), "{route:?}");
+                let is_the_nodes = matches!(route, Route::Control { .. } | Route::Claim | Route::Event { .. });
+                prop_assert!(!(is_named && is_the_nodes), "{route:?}");
             }
         }
 
