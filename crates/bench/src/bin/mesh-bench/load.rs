@@ -59,7 +59,11 @@ impl Caller {
 
     /// One request; the error is the reply's headers.
     pub(crate) fn ask(&mut self, subject: &str) -> Result<String, String> {
-        self.outgoing.publish(format!("{subject} {}0", self.inbox).as_bytes(), b"{}");
+        self.ask_with(subject, b"{}")
+    }
+
+    pub(crate) fn ask_with(&mut self, subject: &str, body: &[u8]) -> Result<String, String> {
+        self.outgoing.publish(format!("{subject} {}0", self.inbox).as_bytes(), body);
         let give_up = Instant::now() + PATIENCE;
         loop {
             self.exchange(give_up);
@@ -72,10 +76,17 @@ impl Caller {
 
     /// Keeps `width` calls of `size` bytes in flight. `busy` replies are counted; any other failure panics.
     pub(crate) fn load(&mut self, subject: &str, size: usize, width: usize, time: Duration) -> Run {
+        self.load_each(&vec![subject; width], size, time)
+    }
+
+    /// The same, with one call in flight on each of these subjects.
+    pub(crate) fn load_each(&mut self, subjects: &[impl AsRef<str>], size: usize, time: Duration) -> Run {
+        let width = subjects.len();
         let mut body = format!(r#"{{"n":"000000000000","p":"{}"}}"#, "x".repeat(size - 27)).into_bytes();
         let stamp =
             |body: &mut [u8], call: usize| body[STAMP].copy_from_slice(itoa::Buffer::new().format(call).as_bytes());
-        let addresses: Vec<_> = (0..width).map(|slot| format!("{subject} {}{slot}", self.inbox)).collect();
+        let addresses: Vec<_> =
+            (0..width).map(|slot| format!("{} {}{slot}", subjects[slot].as_ref(), self.inbox)).collect();
         let (began, mut call, mut micros, mut refused) = (Instant::now(), 100_000_000_000, Vec::new(), 0);
         let (mut open, mut free, mut now) = (vec![None; width], Vec::from_iter(0..width), began);
         while now < began + time || free.len() < width {

@@ -6,13 +6,16 @@ mod gateway;
 mod load;
 mod rig;
 mod scale;
+mod team;
 
 type Part = (&'static str, fn(&rig::Rig));
 
-const PARTS: [Part; 9] = [
+const PARTS: [Part; 11] = [
     ("floor", floor::compare),
     ("growth", floor::growth),
     ("gateway", gateway::run),
+    ("names", team::names),
+    ("callers", team::callers),
     ("modules", scale::modules),
     ("replicas", scale::replicas),
     ("crashes", scale::crashes),

@@ -139,13 +139,31 @@ impl Rig {
 
     /// A node on which every module has started, or failed to. A module with no `command` is `bench-bundle`.
     pub(crate) fn node(&self, name: &str, modules: impl IntoIterator<Item = (String, Value)>) -> Program {
+        self.node_with(name, json!({}), modules)
+    }
+
+    /// A file in the folder of the nodes' configurations.
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// The same as [`Rig::node`], with more of the node's own settings.
+    pub(crate) fn node_with(
+        &self,
+        name: &str,
+        mut config: Value,
+        modules: impl IntoIterator<Item = (String, Value)>,
+    ) -> Program {
         let with_command = |(module, mut keys): (String, Value)| {
             keys.as_object_mut().expect("a table").entry("command").or_insert(beside("bench-bundle").into());
             (module, keys)
         };
         let modules: serde_json::Map<_, _> = modules.into_iter().map(with_command).collect();
         let (file, url) = (self.folder.path().join(format!("{name}.json")), format!("nats://127.0.0.1:{}", self.port));
-        let config = json!({"node": name, "state_dir": ".", "bus": {"url": url}, "modules": modules});
+        config["node"] = name.into();
+        config["state_dir"] = ".".into();
+        config["bus"] = json!({"url": url});
+        config["modules"] = modules.clone().into();
         fs::write(&file, config.to_string()).expect("a writable folder");
         let node = Program::start(beside("mesh-tools"), &["serve", "--config", &file.display().to_string()]);
         let mut caller = self.caller();
