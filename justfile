@@ -57,11 +57,12 @@ compat *args:
     @scripts/tools bus
     scripts/compat "$@"
 
-# Show the example bundles at work on a private bus
-demo: bundles
-    @scripts/tools bus
+# Show the example bundles at work on a private bus; `demo team` shows three callers with tokens
+demo which="bundles":
+    @scripts/tools languages bus
+    {{ if which == "team" { "scripts/tools servers" } else if which == "bundles" { "just bundles" } else { error("the demos are bundles and team") } }}
     cargo build --locked --bin mesh-tools
-    scripts/demo
+    scripts/demo{{ if which == "team" { "-team" } else { "" } }}
 
 # Run three servers and three nodes under seeded faults, and check the history
 chaos faults="500" seed="1":

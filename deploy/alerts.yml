@@ -64,3 +64,10 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Events of {{ $labels.module }} on {{ $labels.instance }} are not reaching the bus"
+
+      - alert: MeshAuditRecordsLost
+        expr: increase(mesh_audit_records_lost_total[10m]) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} serves calls that it cannot record"
+          description: "The node's log says why its audit file or stream takes no records."

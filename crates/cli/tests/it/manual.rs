@@ -43,3 +43,15 @@ fn every_link_between_pages_leads_somewhere() {
         }
     }
 }
+
+#[tokio::test]
+async fn the_team_demo_runs_the_configuration_of_the_guide() {
+    let config = std::fs::read_to_string(repository().join("config/team.toml")).unwrap();
+    assert!(config.ends_with(&example("docs/team.md", "toml")));
+
+    let site = site().env("MESH_TOOLS", crate::BINARY);
+    let shown = Running::spawn(&mut site.program(repository().join("scripts/demo-team"))).finish().await.ok();
+    let refusal = shown.lines().rfind(|line| line.contains("forbidden")).unwrap();
+    assert_says(refusal, &["cy", "notes.delete_entities  via gateway"]);
+    assert_eq!(site.inhabitants(), [0; 0]);
+}

@@ -39,5 +39,6 @@ fn the_manual_has_every_key_of_the_schema_with_its_default() {
         }
         keys
     }
-    assert!(check(&mesh_config::schema(), include_str!("../../../../docs/configuration.md")) > 70);
+    let pages = [include_str!("../../../../docs/configuration.md"), include_str!("../../../../docs/gateway-door.md")];
+    assert!(check(&mesh_config::schema(), &pages.concat()) > 70);
 }
