@@ -149,7 +149,9 @@ impl Reply {
         assert_eq!(self.kind().as_deref(), Some(kind), "{self:?}");
         let code = match kind {
             "bad_request" => Some("400"),
+            "forbidden" => Some("403"),
             "unknown_tool" => Some("404"),
+            "session_lost" => Some("410"),
             "too_large" => Some("413"),
             "busy" => Some("429"),
             "tool_error" => Some("500"),

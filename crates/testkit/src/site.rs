@@ -57,6 +57,11 @@ impl Site {
         self
     }
 
+    /// Its node's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
     /// Its folder.
     pub fn folder(&self) -> &Path {
         self.folder.path()

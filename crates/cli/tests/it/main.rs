@@ -58,6 +58,7 @@ mod supervise;
 mod swapping;
 mod systemd;
 mod tasks;
+mod team;
 mod timeouts;
 mod tools;
 mod topologies;

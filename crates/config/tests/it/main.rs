@@ -1,5 +1,6 @@
 //! Configurations as users write them, loaded from real files.
 
+mod callers;
 mod clients;
 mod expansion;
 mod launch;
