@@ -2,6 +2,7 @@
 
 mod arguments;
 mod commands;
+mod door;
 mod elicitation;
 mod exchange;
 mod form;

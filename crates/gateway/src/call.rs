@@ -2,13 +2,15 @@
 
 mod awaited;
 mod parked;
+mod speaker;
 mod spin;
 
 pub(crate) use awaited::AwaitedTask;
 pub(crate) use parked::Parked;
+pub(crate) use speaker::Speaker;
 pub(crate) use spin::Spinner;
 
-use crate::MAX_CALLS;
+use crate::caller::Place;
 use crate::context::Context;
 use crate::listing::Traits;
 use crate::revision::Era;
@@ -17,7 +19,6 @@ use bytes::Bytes;
 use mesh_client::{Client, Error, ErrorKind, Exchange, Method, Notification, Question, Reply, Step, Wanted, header};
 use mesh_mcp::json::{self, Object};
 use mesh_mcp::meta;
-use tokio::sync::OwnedSemaphorePermit;
 
 /// Keys of a request's `_meta` that are between the client and the gateway.
 const HOP_KEYS: [&str; 5] =
@@ -27,7 +28,7 @@ pub(crate) struct Call {
     exchange: Exchange,
     /// The task whose result it waits for.
     task: Option<Box<AwaitedTask>>,
-    _place: OwnedSemaphorePermit,
+    _place: Place,
 }
 
 pub(crate) enum Ended {
@@ -37,20 +38,19 @@ pub(crate) enum Ended {
     Parked(Bytes),
 }
 
-/// A connection that can be used now.
-pub(crate) fn client(context: &Context) -> Result<Client, Error> {
-    let client = context.gateway().directory.client();
-    // The connection would keep the call, and run it whenever the bus came back.
-    if !crate::directory::is_connected(&client) {
-        return Err(Error::Bus("unavailable: the gateway has lost the bus, so nothing ran".into()));
+/// A connection that can be used now, and that speaks for the request's caller to a module with these traits.
+pub(crate) fn client(context: &Context, traits: Traits) -> Result<Client, Error> {
+    let client = context.gateway().directory.connected_client()?;
+    if context.gateway().voice == crate::Voice::Anonymous && !traits.has_session_children {
+        return Ok(client);
     }
-    Ok(client)
+    Speaker::new(context, traits).on(client)
 }
 
 /// A place among the gateway's unanswered calls.
-pub(crate) fn take_place(context: &Context) -> Result<OwnedSemaphorePermit, Error> {
-    let place = context.gateway().calls.clone().try_acquire_owned();
-    place.map_err(|_| Error::Bus(format!("busy: the gateway already has {MAX_CALLS} unanswered calls")))
+pub(crate) fn take_place(context: &Context) -> Result<Place, Error> {
+    let own = context.viewer().pass.caller.share.as_ref().map(|share| &share.calls);
+    Place::take(&context.gateway().calls, own, "unanswered calls").map_err(Error::Bus)
 }
 
 /// The request's `params` for the bundle, apart from its arguments and the members in `without`.
@@ -87,6 +87,9 @@ impl Call {
         let wanted = wanted(context, traits);
         let mut request = request.wanting(wanted).at(context.gateway().directory.selection.node.as_deref().or(node));
 
+        if !traits.has_session_children {
+            request = request.skip_probe();
+        }
         if let Some(level) = context.log_level() {
             request = request.log_level(level);
         }
@@ -110,19 +113,19 @@ impl Call {
         method: Method,
         node: Option<&str>,
     ) -> Result<Self, Error> {
-        let traits = context.gateway().directory.listing().await.traits_of(module);
+        let traits = context.whole().await.traits_of(module);
         let arguments = context.request.arguments.as_deref().map(rpc::text);
         let body = params(context, traits, &[]).optional("arguments", arguments).finish();
-        Self::start(context, client(context)?.mcp(module, method.name()), traits, node, body.into()).await
+        Self::start(context, client(context, traits)?.mcp(module, method.name()), traits, node, body.into()).await
     }
 
     /// Waits for a task's result.
     pub(crate) async fn for_task_result(context: &Context, task: Box<AwaitedTask>) -> Result<Self, Error> {
         let place = &task.place;
-        let traits = context.gateway().directory.listing().await.traits_of(&place.module);
+        let traits = context.whole().await.traits_of(&place.module);
         let body = Object::new().string("taskId", &place.id).finish();
 
-        let client = client(context)?;
+        let client = client(context, traits)?;
         let request = client.mcp(&place.module, Method::TaskResult.name());
         let call = Self::start(context, request, traits, Some(&place.node), body.into()).await?;
         Ok(Self { task: Some(task), ..call })
@@ -130,13 +133,13 @@ impl Call {
 
     /// The call that a stateless client's request has come back to, if it has.
     pub(crate) fn resume(context: &Context) -> Result<Option<Result<Self, Bytes>>, Fault> {
-        context.gateway().parked.resume(&context.request)
+        context.gateway().parked.resume(context)
     }
 
     /// Passes on all that comes, until the call ends or must wait for a stateless client's answer.
     pub(crate) async fn run(mut self, context: &Context) -> Result<Ended, Error> {
         let gateway = context.gateway();
-        let _spin = (gateway.calls.available_permits() + 1 == MAX_CALLS as usize).then(|| gateway.spinner.start());
+        let _spin = (gateway.calls.taken() == 1).then(|| gateway.spinner.start());
 
         loop {
             match self.exchange.next().await {
@@ -150,7 +153,7 @@ impl Call {
 
                     question.params = self.for_client(question.params.clone());
                     if context.era == Era::Stateless {
-                        return Ok(Ended::Parked(gateway.parked.park(&context.request, self, question)));
+                        return Ok(Ended::Parked(gateway.parked.park(context, self, question)));
                     }
                     context.session().ask(question, context.outlet());
                 }

@@ -1,11 +1,14 @@
 //! One request that is being answered, and the client that it came from.
 
 use crate::Gateway;
+use crate::listing::Listing;
+use crate::mesh_session::MeshSession;
 use crate::message::Request;
 use crate::outlet::Outlet;
 use crate::revision::{Era, TASKS_EXTENSION};
 use crate::session::Session;
 use crate::task_table::TaskTable;
+use crate::viewer::Viewer;
 use mesh_client::LogLevel;
 use mesh_mcp::{json, meta};
 use std::sync::Arc;
@@ -22,7 +25,7 @@ pub(crate) enum Streaming {
 /// Whom a request came from, and where the messages go that belong to it.
 #[derive(Clone)]
 pub(crate) struct Origin {
-    pub(crate) gateway: Arc<Gateway>,
+    pub(crate) viewer: Viewer,
     pub(crate) session: Arc<Session>,
     pub(crate) outlet: Outlet,
     pub(crate) streaming: Streaming,
@@ -36,7 +39,21 @@ pub(crate) struct Context {
 
 impl Context {
     pub(crate) fn gateway(&self) -> &Arc<Gateway> {
-        &self.origin.gateway
+        &self.origin.viewer.gateway
+    }
+
+    pub(crate) fn viewer(&self) -> &Viewer {
+        &self.origin.viewer
+    }
+
+    /// See [`Viewer::whole`].
+    pub(crate) async fn whole(&self) -> Arc<Listing> {
+        self.viewer().whole().await
+    }
+
+    /// Whether the gateway stands in for one module, under that module's own names.
+    pub(crate) fn has_lone_module(&self) -> bool {
+        self.viewer().lone_module().is_some()
     }
 
     pub(crate) fn session(&self) -> &Session {
@@ -89,11 +106,18 @@ impl Context {
         json::member(Some(&self.capabilities()), method.split('/').next().unwrap_or_default()).is_some()
     }
 
-    /// Stateless clients cannot be told apart, so only the bundle's ids keep their tasks from each other.
+    /// One caller's stateless clients cannot be told apart, so only the bundle's ids keep their tasks from each other.
     pub(crate) fn tasks(&self) -> &TaskTable {
         match self.era {
             Era::Sessions => &self.session().tasks,
-            Era::Stateless => &self.gateway().stateless_tasks,
+            Era::Stateless => &self.viewer().pass.caller.tasks,
+        }
+    }
+
+    pub(crate) fn mesh_session(&self) -> &MeshSession {
+        match self.era {
+            Era::Sessions => &self.session().on_mesh,
+            Era::Stateless => &self.viewer().pass.caller.session,
         }
     }
 }

@@ -1,12 +1,12 @@
 //! Keeps what is offered, and the connection to the bus, current. Clients read the listing without waiting for the mesh.
 
-use crate::listing::Listing;
-use crate::revision::Era;
-use crate::{Connect, Selection, survey::Survey};
+use crate::snapshot::Snapshot;
+use crate::{Connect, Selection, Voice, survey::Survey};
 use futures_util::stream::{self, BoxStream};
 use futures_util::{FutureExt, StreamExt};
 use mesh_client::{Client, Error};
 use mesh_protocol::LifecycleEvent;
+use std::collections::HashMap;
 use std::{sync::Arc, time::Duration};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout};
@@ -22,34 +22,23 @@ const PAUSE: Duration = Duration::from_millis(100);
 /// How long a call waits for an update before it goes by what is known.
 const PATIENCE: Duration = Duration::from_secs(10);
 
-/// How often each list has changed. The first list is no change.
-#[derive(Debug, Clone, Copy, Default)]
+/// What the lifecycle events have said that no listing shows. It is also sent anew with each snapshot.
+#[derive(Debug, Default)]
 pub(crate) struct Changes {
-    tools: u64,
-    resources: u64,
-    prompts: u64,
-}
-
-impl Changes {
-    /// `list` is `tools`, `resources` or `prompts`.
-    pub(crate) fn of(mut self, list: &str) -> u64 {
-        *self.count(list)
-    }
-
-    fn count(&mut self, list: &str) -> &mut u64 {
-        match list {
-            "resources" => &mut self.resources,
-            "prompts" => &mut self.prompts,
-            _ => &mut self.tools,
-        }
-    }
+    /// How often each module's resources may have changed. It has only modules that are on the mesh.
+    pub(crate) resources: HashMap<String, u64>,
+    /// The same for prompts.
+    pub(crate) prompts: HashMap<String, u64>,
+    /// How often access rules have changed, and when last.
+    rules: u64,
+    rules_changed: Option<Instant>,
 }
 
 struct Shared {
     changes: watch::Sender<Changes>,
     client: watch::Sender<Client>,
     /// `None` until the first list is made.
-    listing: watch::Sender<Option<Arc<Listing>>>,
+    snapshot: watch::Sender<Option<Arc<Snapshot>>>,
     /// When the last finished update began.
     updated: watch::Sender<Instant>,
     wake: Notify,
@@ -68,15 +57,15 @@ impl Drop for Directory {
 }
 
 impl Directory {
-    pub(crate) async fn start(connect: Connect, selection: Selection) -> Result<Self, Error> {
+    pub(crate) async fn start(connect: Connect, selection: Selection, voice: Voice) -> Result<Self, Error> {
         let shared = Arc::new(Shared {
             changes: watch::Sender::default(),
             client: watch::Sender::new(connect().await?),
-            listing: watch::Sender::new(None),
+            snapshot: watch::Sender::new(None),
             updated: watch::Sender::new(Instant::now()),
             wake: Notify::new(),
         });
-        let task = tokio::spawn(follow(shared.clone(), connect, selection.clone())).abort_handle();
+        let task = tokio::spawn(follow(shared.clone(), connect, selection.clone(), voice)).abort_handle();
         Ok(Self { shared, selection, task })
     }
 
@@ -89,17 +78,45 @@ impl Directory {
         self.shared.client.subscribe()
     }
 
-    pub(crate) async fn listing(&self) -> Arc<Listing> {
-        let current = self.shared.listing.borrow().clone();
+    /// A connection that can be used now.
+    pub(crate) fn connected_client(&self) -> Result<Client, Error> {
+        let client = self.client();
+        // The connection would keep a call, and run it whenever the bus came back.
+        if !is_connected(&client) {
+            return Err(Error::Bus("unavailable: the gateway has lost the bus, so nothing ran".into()));
+        }
+        Ok(client)
+    }
+
+    pub(crate) async fn snapshot(&self) -> Arc<Snapshot> {
+        let current = self.shared.snapshot.borrow().clone();
         match current {
-            Some(listing) => listing,
-            None => Box::pin(self.first_listing()).await,
+            Some(snapshot) => snapshot,
+            None => Box::pin(self.first_snapshot()).await,
         }
     }
 
-    async fn first_listing(&self) -> Arc<Listing> {
-        let mut listing = self.shared.listing.subscribe();
-        listing.wait_for(Option::is_some).await.ok().and_then(|listing| listing.clone()).unwrap_or_default()
+    async fn first_snapshot(&self) -> Arc<Snapshot> {
+        let mut snapshot = self.shared.snapshot.subscribe();
+        snapshot.wait_for(Option::is_some).await.ok().and_then(|snapshot| snapshot.clone()).unwrap_or_default()
+    }
+
+    pub(crate) fn rule_changes(&self) -> u64 {
+        self.shared.changes.borrow().rules
+    }
+
+    /// Waits until the snapshot is newer than the last change of access rules, which may have restricted a module.
+    pub(crate) async fn settled(&self) {
+        let Some(changed) = self.shared.changes.borrow().rules_changed else { return };
+        if *self.shared.updated.borrow() <= changed {
+            let mut updated = self.shared.updated.subscribe();
+            let _ = Box::pin(timeout(PATIENCE, updated.wait_for(|began| *began > changed))).await;
+        }
+    }
+
+    /// Keeps the snapshot as it is from now on.
+    pub(crate) fn freeze(&self) {
+        self.task.abort();
     }
 
     /// Waits for an update that begins after now.
@@ -115,22 +132,13 @@ impl Directory {
 }
 
 impl Shared {
-    fn note_change(&self, list: &str) {
-        self.changes.send_modify(|changes| *changes.count(list) += 1);
-    }
-
-    fn show(&self, listing: Listing) {
-        let listing = Arc::new(listing);
-        let Some(old) = self.listing.send_replace(Some(listing.clone())) else { return };
-
-        if [Era::Sessions, Era::Stateless].iter().any(|era| old.tools_result(*era) != listing.tools_result(*era)) {
-            self.note_change("tools");
-        }
-        for list in ["resources", "prompts"] {
-            if old.offering(list).ne(listing.offering(list)) {
-                self.note_change(list);
-            }
-        }
+    fn show(&self, snapshot: Snapshot) {
+        let whole = snapshot.whole.clone();
+        self.snapshot.send_replace(Some(Arc::new(snapshot)));
+        self.changes.send_modify(|changes| {
+            changes.resources.retain(|module, _| whole.modules.contains_key(module));
+            changes.prompts.retain(|module, _| whole.modules.contains_key(module));
+        });
     }
 
     /// Takes in a lifecycle event, and says whether the module's entry may have changed with it.
@@ -138,14 +146,23 @@ impl Shared {
         let [module, _lifecycle, node, ..] = message.subject.rsplit('.').collect::<Vec<_>>()[..] else { return false };
         let event = serde_json::from_slice::<LifecycleEvent>(&message.payload).unwrap_or_default().event;
 
-        let listing = self.listing.borrow().clone().unwrap_or_default();
-        for list in ["resources", "prompts"] {
-            if (event == list || event == "swap")
-                && listing.modules.get(module).is_some_and(|module| module.offers(list))
-            {
-                self.note_change(list);
+        let snapshot = self.snapshot.borrow().clone().unwrap_or_default();
+        let touches = |list: &str| {
+            (event == list || event == "swap" || event == "access")
+                && snapshot.whole.modules.get(module).is_some_and(|module| module.offers(list))
+        };
+        self.changes.send_if_modified(|changes| {
+            for (list, counts) in [("resources", &mut changes.resources), ("prompts", &mut changes.prompts)] {
+                if touches(list) {
+                    *counts.entry(module.to_owned()).or_default() += 1;
+                }
             }
-        }
+            if event == "access" {
+                changes.rules += 1;
+                changes.rules_changed = Some(Instant::now());
+            }
+            event == "access" || touches("resources") || touches("prompts")
+        });
 
         let concerns_entry = !matches!(event.as_str(), "resources" | "prompts");
         if concerns_entry {
@@ -164,7 +181,7 @@ async fn lifecycle(client: &Client) -> BoxStream<'static, async_nats::Message> {
     stream::iter(events).flatten().chain(stream::pending()).boxed()
 }
 
-async fn follow(shared: Arc<Shared>, connect: Connect, selection: Selection) {
+async fn follow(shared: Arc<Shared>, connect: Connect, selection: Selection, voice: Voice) {
     let mut client = shared.client.borrow().clone();
     let mut events = lifecycle(&client).await;
     let (mut survey, mut trouble) = (Survey::default(), None);
@@ -195,7 +212,8 @@ async fn follow(shared: Arc<Shared>, connect: Connect, selection: Selection) {
                 shared.client.send_replace(client.clone());
                 survey.doubt_all();
             }
-            survey.update(&client, &selection).await
+            let surveyor = if voice == Voice::Delegate { client.unfiltered() } else { client.clone() };
+            survey.update(&surveyor, &selection).await
         };
         let cause = update.await.err().map(|error| error.to_string());
         if let Some(cause) = cause.as_ref().filter(|_| cause != trouble) {
@@ -203,11 +221,12 @@ async fn follow(shared: Arc<Shared>, connect: Connect, selection: Selection) {
         }
         trouble = cause;
 
-        let first = shared.listing.borrow().is_none();
+        let first = shared.snapshot.borrow().is_none();
         let held_back = first && (survey.awaits_tools() || trouble.is_some()) && started.elapsed() < FIRST_LIST;
         // A bus that went away during the update says nothing about the nodes.
         if !held_back && (first || (is_connected(&client) && survey.take_changed())) {
-            let listing = Listing::new(survey.copies(), &selection);
+            let snapshot = survey.snapshot(&selection);
+            let listing = &snapshot.whole;
             if first && listing.tools.is_empty() {
                 tracing::warn!(target: "mesh", "there are no tools to offer yet; `mesh-tools ls` shows the mesh's");
             }
@@ -215,7 +234,7 @@ async fn follow(shared: Arc<Shared>, connect: Connect, selection: Selection) {
             for pattern in unmatched.iter().filter(|pattern| !known.contains(pattern)) {
                 tracing::warn!(target: "mesh", "--only {pattern:?} matches no tool; `mesh-tools ls` shows the mesh's");
             }
-            shared.show(listing);
+            shared.show(snapshot);
         }
         shared.updated.send_replace(began);
 

@@ -1,224 +1,170 @@
-//! Streamable HTTP at `/mcp`.
+//! Streamable HTTP at `/mcp`. A request comes through `listener`, `entrance` and `transport`.
 
+mod connections;
+mod entrance;
 mod headers;
+mod listener;
 mod reply;
 mod sessions;
+mod transport;
 
-use crate::context::Origin;
-use crate::message::{Input, Message};
-use crate::outlet::Outlet;
-use crate::revision::{self, Era, WITH_SESSIONS};
-use crate::rpc::{self, Fault};
-use crate::session::Session;
-use crate::{Endpoint, Error, Gateway, MAX_MESSAGE, PARTING, methods};
-use axum::extract::{Request, State};
-use axum::handler::Handler;
-use axum::http::header::{ALLOW, RETRY_AFTER, WWW_AUTHENTICATE};
-use axum::http::{HeaderMap, HeaderValue, Method, StatusCode};
-use axum::response::{IntoResponse, Response};
-use axum::serve::ListenerExt;
-use headers::{Accept, REVISION, SESSION_ID};
-use mesh_mcp::code;
-use sessions::{Entry, Sessions};
+use crate::directory::is_connected;
+use crate::door::Door;
+use crate::endpoint::Endpoint;
+use crate::tls::Tls;
+use crate::{Error, Gateway, PARTING};
+use connections::Connections;
+use mesh_config::gateway::GatewayConfig;
+use sessions::Sessions;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
 
-/// A connection whose client takes no byte for this long is closed, which frees what waits for it.
-const STALLED: Duration = Duration::from_secs(60);
+/// How long a request waits for a gateway that has not joined the mesh yet.
+const JOINING: Duration = Duration::from_secs(5);
+const BACKLOG: u32 = 1024;
+/// Between looks at whether the last answers have left.
+const GLANCE: Duration = Duration::from_millis(5);
 
-struct Server {
-    gateway: Arc<Gateway>,
-    endpoint: Endpoint,
+/// A port that is bound, and may have to wait for its gateway. It belongs to the runtime that it was bound on.
+pub struct Server {
+    listener: TcpListener,
+    shared: Arc<Shared>,
+}
+
+struct Shared {
+    table: GatewayConfig,
+    door: Door,
+    tls: Option<Tls>,
+    /// Or why there is none yet.
+    gateway: watch::Sender<Result<Arc<Gateway>, String>>,
     sessions: Sessions,
-}
-
-pub(crate) async fn serve(
-    gateway: Arc<Gateway>,
-    endpoint: Endpoint,
-    stop: impl Future<Output = ()>,
-) -> Result<(), Error> {
-    let address = endpoint.address;
-    let unusable = |error| Error(format!("cannot listen on {address}: {error}"));
-    let listener = tokio::net::TcpListener::bind(address).await.map_err(unusable)?;
-    tracing::info!(target: "mesh", "MCP is on http://{}/mcp", listener.local_addr().map_err(unusable)?);
-
-    let listener = listener.tap_io(|connection| {
-        // A stream is many small writes, which would each wait for the client's delayed acknowledgement.
-        let _ = connection.set_nodelay(true);
-        let _ = rustix::net::sockopt::set_tcp_user_timeout(connection, STALLED.as_millis() as u32);
-    });
-    let server = Arc::new(Server { gateway: gateway.clone(), endpoint, sessions: Sessions::default() });
-    let serving = axum::serve(listener, answer.with_state(server.clone()).into_make_service());
-    let serving =
-        tokio::spawn(serving.with_graceful_shutdown(gateway.stopping.clone().cancelled_owned()).into_future());
-
-    tokio::select! {
-        () = stop => {}
-        () = server.sessions.end_idle_ones() => {}
-    }
-    gateway.withdraw_calls().await;
-    server.sessions.end_all();
-
-    // Time for the last answers to leave.
-    let _ = tokio::time::timeout(PARTING, serving).await;
-    Ok(())
-}
-
-async fn answer(State(server): State<Arc<Server>>, request: Request) -> Response {
-    match server.endpoint.admit(request.headers()) {
-        Err((status @ StatusCode::UNAUTHORIZED, why)) => {
-            return (status, [(WWW_AUTHENTICATE, "Bearer")], why).into_response();
-        }
-        Err(refusal) => return refusal.into_response(),
-        Ok(()) => {}
-    }
-    if request.uri().path().trim_end_matches('/') != "/mcp" {
-        return (StatusCode::NOT_FOUND, "MCP is at /mcp").into_response();
-    }
-
-    let has_session = request.headers().contains_key(SESSION_ID);
-    let outcome = match *request.method() {
-        Method::POST => server.post(request).await,
-        Method::GET if has_session => server.open_stream(request.headers()),
-        Method::DELETE if has_session => server.end_session(request.headers()),
-        _ => return (StatusCode::METHOD_NOT_ALLOWED, [(ALLOW, "POST")], "send JSON-RPC by POST").into_response(),
-    };
-    outcome.unwrap_or_else(IntoResponse::into_response)
-}
-
-/// An answer that ends a request before it is taken.
-struct Refusal(StatusCode, Box<rpc::Response>);
-
-impl Refusal {
-    fn new(status: StatusCode, id: Option<&str>, fault: Fault) -> Self {
-        Self(status, Box::new(rpc::Response::refusal(id, fault)))
-    }
-
-    fn invalid(status: StatusCode, id: Option<&str>, why: impl Into<String>) -> Self {
-        Self::new(status, id, Fault::new(code::INVALID_REQUEST, why))
-    }
-}
-
-impl IntoResponse for Refusal {
-    fn into_response(self) -> Response {
-        let mut response = reply::json(self.0, self.1.body);
-        if self.0 == StatusCode::SERVICE_UNAVAILABLE {
-            response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("5"));
-        }
-        response
-    }
+    connections: Connections,
+    is_draining: AtomicBool,
 }
 
 impl Server {
-    async fn post(&self, request: Request) -> Result<Response, Refusal> {
-        let (head, body) = request.into_parts();
-        let headers = &head.headers;
-        let accept = Accept::read(headers).ok_or_else(|| {
-            Refusal::invalid(StatusCode::NOT_ACCEPTABLE, None, "accept application/json or text/event-stream")
-        })?;
-        if !headers::is_json(headers) {
-            return Err(Refusal::invalid(
-                StatusCode::UNSUPPORTED_MEDIA_TYPE,
-                None,
-                "send Content-Type: application/json",
-            ));
-        }
-        let body = axum::body::to_bytes(body, MAX_MESSAGE).await.map_err(|_| {
-            Refusal::invalid(
-                StatusCode::PAYLOAD_TOO_LARGE,
-                None,
-                format!("a message has at most {} MiB", MAX_MESSAGE >> 20),
-            )
+    /// Takes the port. Connections wait there until [`run`](Self::run).
+    pub fn bind(endpoint: Endpoint) -> Result<Self, Error> {
+        let warnings = endpoint.warnings();
+        let Endpoint { table, door, tls } = endpoint;
+
+        let address = table.listen;
+        let listen = || {
+            let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+            socket.set_reuseaddr(true)?;
+            socket.bind(address)?;
+            let listener = socket.listen(BACKLOG)?;
+            std::io::Result::Ok((listener.local_addr()?, listener))
+        };
+        let (bound, listener) = listen().map_err(|error| {
+            Error(format!(
+                "the gateway cannot listen on {address}: {error}; choose another by gateway.listen or --http"
+            ))
         })?;
 
-        let input = Input::read(&body);
-        let request = match input {
-            Input::One(Message::Invalid(response)) => return Err(Refusal(StatusCode::BAD_REQUEST, Box::new(response))),
-            Input::One(Message::Request(ref request)) => Some(request),
-            // No headers can repeat what several requests say.
-            Input::Batch(ref messages) if headers::names_stateless(headers, messages) => {
-                return Err(Refusal::invalid(StatusCode::BAD_REQUEST, None, "the stateless revision has no batches"));
+        tracing::info!(target: "mesh", "MCP is on {}://{bound}/mcp", if tls.is_some() { "https" } else { "http" });
+        for warning in warnings {
+            tracing::warn!(target: "mesh", "{warning}");
+        }
+        let shared = Shared {
+            door,
+            tls,
+            gateway: watch::Sender::new(Err("it is starting".to_owned())),
+            sessions: Sessions::new(table.limits.sessions.total),
+            connections: Connections::new(table.limits),
+            is_draining: AtomicBool::new(false),
+            table,
+        };
+        Ok(Self { listener, shared: Arc::new(shared) })
+    }
+
+    /// Gives it the gateway to serve, or the reason that clients are told while there is none.
+    pub fn set_gateway(&self, gateway: Result<Arc<Gateway>, String>) {
+        self.shared.gateway.send_modify(|current| *current = gateway);
+    }
+
+    /// Serves until it is dropped.
+    pub async fn run(&self) {
+        let shared = &self.shared;
+        let certificate = async {
+            if let Some(tls) = &shared.tls {
+                tls.keep_current().await;
             }
-            _ => None,
         };
-        let id = request.map(|request| request.id.as_str());
-        let era = self.era(headers, request).await.map_err(|fault| Refusal::new(StatusCode::BAD_REQUEST, id, fault))?;
+        tokio::join!(
+            listener::accept_all(&self.listener, shared),
+            shared.connections.close_overdue_ones(),
+            shared.sessions.end_idle_ones(),
+            shared.door.keep_current(|| shared.forget_dismissed()),
+            certificate,
+        );
+    }
 
-        let mut new_id = None;
-        let entry = match era {
-            Era::Stateless => None,
-            Era::Sessions if request.is_some_and(|request| request.method == "initialize") => {
-                let (session_id, entry) = self
-                    .sessions
-                    .open()
-                    .ok_or_else(|| Refusal::invalid(StatusCode::SERVICE_UNAVAILABLE, id, sessions::FULL))?;
-                new_id = Some(session_id);
-                Some(entry)
+    /// Takes no new request from now on, and tells clients of no more changes to the lists.
+    pub fn drain(&self) {
+        self.shared.is_draining.store(true, Relaxed);
+        if let Some(gateway) = self.shared.joined() {
+            gateway.directory.freeze();
+        }
+    }
+
+    /// Waits until no call is under way that can still be answered.
+    pub async fn drained(&self) {
+        let Some(gateway) = self.shared.joined() else { return };
+        while gateway.calls.taken() > gateway.parked.count() && is_connected(&gateway.directory.client()) {
+            sleep(GLANCE).await;
+        }
+    }
+
+    /// Cancels what is still open, and gives the last answers a moment to leave.
+    pub async fn close(self) {
+        let Self { listener, shared } = self;
+        drop(listener);
+        shared.is_draining.store(true, Relaxed);
+
+        if let Some(gateway) = shared.joined() {
+            gateway.withdraw_calls().await;
+        }
+        shared.sessions.end_all();
+
+        let answered = async {
+            while shared.connections.is_any_in_use() {
+                sleep(GLANCE).await;
             }
-            Era::Sessions => Some(self.session(headers, id)?),
         };
+        let _ = timeout(PARTING, answered).await;
+        shared.connections.close_all();
+    }
+}
 
-        let session = entry.as_ref().map_or_else(|| Session::new(Outlet::default()), |entry| entry.session.clone());
-        let origin =
-            Origin { gateway: self.gateway.clone(), session, outlet: Outlet::default(), streaming: accept.streaming };
-        let id = id.map(str::to_owned);
-        let Some(answering) = methods::accept(&origin, input) else { return Ok(StatusCode::ACCEPTED.into_response()) };
-
-        let mut response = reply::to_request(answering, origin.outlet, era, accept, id).await;
-        if let Some(entry) = entry {
-            entry.touch();
-        }
-        if let Some(id) = new_id.and_then(|id| HeaderValue::try_from(id).ok()) {
-            response.headers_mut().insert(SESSION_ID, id);
-        }
-        Ok(response)
+impl Shared {
+    fn joined(&self) -> Option<Arc<Gateway>> {
+        self.gateway.borrow().as_ref().ok().cloned()
     }
 
-    /// Also checks that a stateless request's headers say what its body does.
-    async fn era(&self, headers: &HeaderMap, request: Option<&crate::message::Request>) -> Result<Era, Fault> {
-        let announced = headers.get(REVISION).map(|value| value.to_str().unwrap_or_default());
-        let Some(request) = request else {
-            return match announced {
-                Some(mesh_mcp::STATELESS) => Ok(Era::Stateless),
-                Some(revision) if !WITH_SESSIONS.contains(&revision) => Err(revision::unsupported(revision)),
-                Some(_) | None => Ok(Era::Sessions),
-            };
-        };
-
-        headers::check_revision(announced, request)?;
-        let era = Era::of(request, announced)?;
-        if era == Era::Stateless {
-            headers::check_mirrors(headers, request, &*self.gateway.directory.listing().await)?;
-        }
-        Ok(era)
-    }
-
-    fn session(&self, headers: &HeaderMap, id: Option<&str>) -> Result<Arc<Entry>, Refusal> {
-        let Some(session_id) = headers.get(SESSION_ID) else {
-            return Err(Refusal::invalid(
-                StatusCode::BAD_REQUEST,
-                id,
-                "send the Mcp-Session-Id that initialize has given",
-            ));
-        };
-        let entry = self.sessions.get(session_id.to_str().unwrap_or_default());
-        entry
-            .ok_or_else(|| Refusal::invalid(StatusCode::NOT_FOUND, id, "this session has ended; send initialize again"))
-    }
-
-    /// The stream of what belongs to no request.
-    fn open_stream(&self, headers: &HeaderMap) -> Result<Response, Refusal> {
-        let entry = self.session(headers, None)?;
-        if !Accept::read(headers).is_some_and(|accept| accept.takes_stream()) {
-            return Err(Refusal::invalid(StatusCode::NOT_ACCEPTABLE, None, "accept text/event-stream"));
+    /// The error is for the client.
+    async fn gateway(&self) -> Result<Arc<Gateway>, String> {
+        if let Some(gateway) = self.joined() {
+            return Ok(gateway);
         }
 
-        let (replaced, guard) = entry.open_stream();
-        Ok(reply::events(entry.session.outlet.clone(), replaced, guard))
+        let _ = Box::pin(timeout(JOINING, self.gateway.subscribe().wait_for(Result::is_ok))).await;
+        self.gateway.borrow().clone().map_err(|cause| format!("the gateway has not joined the mesh yet: {cause}"))
     }
 
-    fn end_session(&self, headers: &HeaderMap) -> Result<Response, Refusal> {
-        self.sessions.end(&*self.session(headers, None)?);
-        Ok(StatusCode::OK.into_response())
+    fn is_draining(&self) -> bool {
+        self.is_draining.load(Relaxed)
+    }
+
+    /// Ends what is left of callers whose tokens are gone. Their requests and streams have ended by themselves.
+    fn forget_dismissed(&self) {
+        self.sessions.end_dismissed_ones();
+        if let Some(gateway) = self.joined() {
+            gateway.parked.cancel_dismissed_ones();
+        }
     }
 }

@@ -1,16 +1,20 @@
 //! The mesh as one MCP server, on stdio or Streamable HTTP. To the mesh it is a caller like any other.
 //!
 //! A transport (`stdio`, `http`) reads a `message` and hands it to `methods`, which answers from the `directory` or
-//! makes a `call`. Arguments and results cross it as bytes.
+//! makes a `call`. Arguments and results cross it as bytes. Over HTTP the `door` first says which `caller` it is from,
+//! and the `viewer` shows that caller its own part of the mesh.
 
 mod affinity;
 mod call;
+mod caller;
 mod context;
 mod directory;
 mod door;
-mod guard;
+mod endpoint;
+mod files;
 mod http;
 mod listing;
+mod mesh_session;
 mod message;
 mod methods;
 mod names;
@@ -19,28 +23,33 @@ mod revision;
 mod rpc;
 mod selection;
 mod session;
+mod snapshot;
 mod stdio;
 mod survey;
 mod task_table;
+mod tls;
 mod uris;
+mod viewer;
 
+pub use door::Token;
 #[doc(hidden)]
 pub use door::{TokenEntry, TokenFile};
-pub use guard::{Endpoint, Token};
+pub use endpoint::Endpoint;
+#[doc(hidden)]
+pub use endpoint::{DELEGATE, check_door};
+#[doc(hidden)]
+pub use http::Server;
 pub use selection::Selection;
 
 use futures_util::future::BoxFuture;
 use mesh_client::Client;
+use mesh_config::gateway::{GatewayConfig, Limits};
 use std::{sync::Arc, time::Duration};
-use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 /// One message from a client: a line of stdin, or a request's body.
 const MAX_MESSAGE: usize = 16 << 20;
-/// Unanswered calls of all clients together.
-const MAX_CALLS: u32 = 4096;
-/// Open `subscriptions/listen` requests of all clients together.
-const MAX_LISTENERS: usize = 4096;
 /// What each step of stopping may take.
 const PARTING: Duration = Duration::from_secs(1);
 
@@ -51,15 +60,32 @@ pub struct Error(String);
 
 type Connect = Box<dyn Fn() -> BoxFuture<'static, Result<Client, mesh_client::Error>> + Send + Sync>;
 
+/// How the nodes know the gateway's connection.
+#[doc(hidden)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Voice {
+    Anonymous,
+    /// It has a name, under which all of its clients call.
+    Named,
+    /// It has a delegate's name, and speaks for each client's caller.
+    Delegate,
+}
+
 /// What all of a gateway's clients share.
 pub struct Gateway {
     directory: directory::Directory,
-    calls: Arc<Semaphore>,
-    listeners: Semaphore,
+    voice: Voice,
+    views: viewer::SharedViews,
+    /// Unanswered calls.
+    calls: caller::Places,
+    /// Open `subscriptions/listen` requests.
+    listeners: caller::Places,
     parked: call::Parked,
     spinner: call::Spinner,
-    stateless_tasks: task_table::TaskTable,
     task_claims: task_table::Claims,
+    /// Each has a session's children stopped when it ends.
+    session_enders: TaskTracker,
     stopping: CancellationToken,
 }
 
@@ -72,15 +98,31 @@ impl Gateway {
     where
         F: Future<Output = Result<Client, mesh_client::Error>> + Send + 'static,
     {
-        let directory = directory::Directory::start(Box::new(move || Box::pin(connect())), selection).await?;
+        Self::start_as(connect, selection, Voice::Anonymous, GatewayConfig::default().limits).await
+    }
+
+    /// The same, where `connect` may give a client with a name.
+    #[doc(hidden)]
+    pub async fn start_as<F>(
+        connect: impl Fn() -> F + Send + Sync + 'static,
+        selection: Selection,
+        voice: Voice,
+        limits: Limits,
+    ) -> Result<Arc<Self>, mesh_client::Error>
+    where
+        F: Future<Output = Result<Client, mesh_client::Error>> + Send + 'static,
+    {
+        let directory = directory::Directory::start(Box::new(move || Box::pin(connect())), selection, voice).await?;
         Ok(Arc::new(Self {
             directory,
-            calls: Arc::new(Semaphore::new(MAX_CALLS as usize)),
-            listeners: Semaphore::new(MAX_LISTENERS),
+            voice,
+            views: viewer::SharedViews::default(),
+            calls: caller::Places::new(limits.calls.total),
+            listeners: caller::Places::new(limits.listeners.total),
             parked: call::Parked::default(),
             spinner: call::Spinner::default(),
-            stateless_tasks: task_table::TaskTable::default(),
             task_claims: task_table::Claims::default(),
+            session_enders: TaskTracker::new(),
             stopping: CancellationToken::new(),
         }))
     }
@@ -93,14 +135,23 @@ impl Gateway {
 
     /// Serves any number of clients until `stop` resolves.
     pub async fn serve_http(self: Arc<Self>, endpoint: Endpoint, stop: impl Future<Output = ()>) -> Result<(), Error> {
-        http::serve(self, endpoint, stop).await
+        let server = Server::bind(endpoint)?;
+        server.set_gateway(Ok(self));
+        tokio::select! {
+            () = stop => {}
+            () = server.run() => {}
+        }
+        server.close().await;
+        Ok(())
     }
 
     /// Answers every open call, and sees its cancellation onto the bus before the process ends.
     async fn withdraw_calls(&self) {
         self.stopping.cancel();
         self.parked.clear();
-        let _ = tokio::time::timeout(PARTING, self.calls.acquire_many(MAX_CALLS)).await;
+        self.session_enders.close();
+        let ended = async { tokio::join!(self.calls.emptied(), self.session_enders.wait()) };
+        let _ = tokio::time::timeout(PARTING, ended).await;
         let _ = tokio::time::timeout(PARTING, self.directory.client().nats().flush()).await;
     }
 }

@@ -10,9 +10,16 @@ use crate::revision::Era;
 use bytes::Bytes;
 use mesh_client::{RawEntry, State};
 use mesh_mcp::json::{self, Object};
-use std::collections::{BTreeMap, HashMap};
+use sha2::{Digest as _, Sha256};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use tool::{Description, Mirror};
+
+/// Stands for some content, which no bundle can make another's collide with.
+pub(crate) type Digest = [u8; 32];
+
+/// The lists that a client can hear changes of.
+pub(crate) const LISTS: [&str; 3] = ["tools", "resources", "prompts"];
 
 /// A module on one node, and its tools as clients see them, in the order of [`RawEntry::listed_tools`].
 pub(crate) struct ModuleCopy {
@@ -27,6 +34,9 @@ pub(crate) struct Traits {
     pub(crate) is_stateless: bool,
     /// Whether more than one node may get a call.
     pub(crate) has_copies: bool,
+    /// Whether a node may refuse some callers.
+    pub(crate) is_restricted: bool,
+    pub(crate) has_session_children: bool,
 }
 
 #[derive(Default)]
@@ -34,20 +44,32 @@ pub(crate) struct Listing {
     /// By the name that clients see.
     pub(crate) tools: HashMap<String, Arc<Tool>>,
     pub(crate) modules: BTreeMap<String, ModuleOffer>,
+    /// The seats that a restricted module holds.
+    pub(crate) restricted_seats: HashMap<String, Traits>,
+    /// Whether some caller may be shown something else.
+    pub(crate) differs_by_caller: bool,
+    /// Of all that it holds.
+    pub(crate) digest: Digest,
+    /// Of what a client is shown of each list.
+    pub(crate) list_digests: [Digest; 3],
     /// The result of `tools/list`, in each era.
     for_sessions: Bytes,
     for_stateless: Bytes,
 }
 
+#[derive(Debug)]
 pub(crate) struct Tool {
     pub(crate) target: Target,
     pub(crate) traits: Traits,
     /// The module that answers it, if that is known and its resources are offered.
     pub(crate) resources_at: Option<String>,
+    /// False if the gateway only guesses that there is such a tool.
+    pub(crate) is_listed: bool,
     pub(crate) requires_task: bool,
     pub(crate) mirrors: Vec<Mirror>,
 }
 
+#[derive(Debug)]
 pub(crate) struct ModuleOffer {
     /// Its bundle's, without those that are not offered.
     pub(crate) capabilities: String,
@@ -58,12 +80,24 @@ pub(crate) struct ModuleOffer {
 
 /// One tool or verb, and the copies that list it. The first is believed.
 type Listers<'a> = Vec<(&'a RawEntry, &'a Description)>;
+/// A tool's name for clients, what that stands for, and its place in its bundle's list.
+type Named<'a> = (String, (Target, (usize, Listers<'a>)));
 
 impl ModuleCopy {
     pub(crate) fn new(entry: RawEntry) -> Self {
         let is_stateless = Traits::of([&entry]).is_stateless;
         let descriptions = entry.listed_tools().map(|(_, tool)| Description::new(tool, is_stateless)).collect();
         Self { entry, descriptions }
+    }
+
+    /// Whether it has yet to say what its tools are.
+    pub(crate) fn awaits_tools(&self) -> bool {
+        self.entry.state == State::Starting && self.entry.revision.is_none()
+    }
+
+    /// Whether a caller must ask for it itself. Where no child has listed its tools, that launches the caller's own.
+    pub(crate) fn differs_by_caller(&self) -> bool {
+        self.entry.restricted || (self.entry.isolate.is_some() && self.entry.revision.is_none())
     }
 
     /// What had to be changed in its tools so that clients take them.
@@ -74,13 +108,22 @@ impl ModuleCopy {
     }
 }
 
+impl Tool {
+    /// One of which only its module is known.
+    pub(crate) fn unlisted(target: Target, traits: Traits) -> Self {
+        Self { target, traits, resources_at: None, is_listed: false, requires_task: false, mirrors: Vec::new() }
+    }
+}
+
 impl Traits {
-    fn of<'a>(copies: impl IntoIterator<Item = &'a RawEntry>) -> Self {
+    pub(crate) fn of<'a>(copies: impl IntoIterator<Item = &'a RawEntry>) -> Self {
         let mut traits = Self::default();
         for (count, copy) in copies.into_iter().enumerate() {
             traits.may_ask |= !copy.asks.is_empty();
             traits.is_stateless |= copy.revision.as_deref() == Some(mesh_mcp::STATELESS);
             traits.has_copies = count > 0;
+            traits.is_restricted |= copy.restricted;
+            traits.has_session_children |= copy.isolate.as_deref() == Some("session");
         }
         traits
     }
@@ -109,11 +152,16 @@ impl ModuleOffer {
 }
 
 impl Listing {
-    pub(crate) fn new<'a>(copies: impl Iterator<Item = &'a ModuleCopy>, selection: &Selection) -> Self {
+    /// With `path`, the copies are those of that one module, which is offered under its own names.
+    pub(crate) fn new<'a>(
+        copies: impl Iterator<Item = &'a ModuleCopy>,
+        selection: &Selection,
+        path: Option<&str>,
+    ) -> Self {
         let mut copies: Vec<_> = copies.collect();
         // Where copies differ, a working one is believed. Idle counts as working, so that the list does not change
         // each time a module rests.
-        copies.sort_by_key(|copy| copy.entry.state == State::Failed);
+        copies.sort_by_key(|copy| (copy.entry.state == State::Failed, &copy.entry.node));
 
         let mut by_module = BTreeMap::<_, Vec<_>>::new();
         for copy in &copies {
@@ -123,13 +171,14 @@ impl Listing {
             |(name, copies): (&String, Vec<_>)| (name.clone(), ModuleOffer::new(&copies, selection.names_whole(name)));
         let mut listing = Self { modules: by_module.into_iter().map(offer).collect(), ..Self::default() };
 
-        // Named before they are filtered, so that a filter changes no name.
-        let prefixed = selection.module.is_none();
-        let mut tools: Vec<_> = names::assign(targets(&copies, prefixed), prefixed).into_iter().collect();
-        tools.retain(|(name, (target, (_, listers)))| {
-            let is_read_only = listers.iter().all(|(_, description)| description.is_read_only);
-            selection.admits(name, target) && (is_read_only || !selection.read_only)
-        });
+        let prefixed = selection.module.is_none() && path.is_none();
+        let mut tools = selected(&copies, selection, selection.module.is_none());
+        if path.is_some() {
+            // A module's path offers what `/mcp` does and no more, whatever a pattern would make of the other names.
+            let offered: HashSet<_> = tools.iter().map(|(_, (_, (_, listers)))| &raw const *listers[0].1).collect();
+            tools = names::assign(targets(&copies, false), false).into_iter().collect();
+            tools.retain(|(_, (_, (_, listers)))| offered.contains(&&raw const *listers[0].1));
+        }
         if !prefixed {
             tools.sort_by_key(|(_, (_, (position, _)))| *position);
         }
@@ -143,11 +192,31 @@ impl Listing {
             .filter(|own| *own != listing.for_sessions)
             .unwrap_or(listing.for_sessions.clone());
 
+        let mut all = Sha256::new();
         for (name, (target, (_, listers))) in tools {
             let tool = listing.tool(target, &listers);
+            if tool.target.seat && tool.traits.is_restricted {
+                listing.restricted_seats.insert(tool.target.owner.clone(), tool.traits);
+            }
+            all.update(format!("{tool:?}"));
             listing.tools.insert(name, Arc::new(tool));
         }
+
+        listing.differs_by_caller = copies.iter().any(|copy| copy.differs_by_caller());
+        listing.list_digests = LISTS.map(|list| listing.list_digest(list));
+        all.update(listing.list_digests[0]);
+        all.update(format!("{:?} {}", listing.modules, listing.differs_by_caller));
+        listing.digest = all.finalize().into();
         listing
+    }
+
+    fn list_digest(&self, list: &str) -> Digest {
+        match list {
+            "tools" => {
+                Sha256::new().chain_update(&self.for_sessions).chain_update(&self.for_stateless).finalize().into()
+            }
+            _ => Sha256::digest(self.offering(list).collect::<Vec<_>>().join(" ")).into(),
+        }
     }
 
     fn tool(&self, target: Target, listers: &Listers<'_>) -> Tool {
@@ -158,6 +227,7 @@ impl Listing {
             target,
             traits: Traits::of(listers.iter().map(|(copy, _)| *copy)),
             resources_at: (is_one_module && offers_resources).then(|| believed.name.clone()),
+            is_listed: true,
             requires_task: description.requires_task,
             mirrors: description.mirrors.clone(),
         }
@@ -187,6 +257,16 @@ impl Listing {
         };
         selection.only.iter().filter(|pattern| !is_used(pattern)).map(ToString::to_string).collect()
     }
+}
+
+/// The tools that the selection offers. They are named before they are filtered, so that a filter changes no name.
+fn selected<'a>(copies: &[&'a ModuleCopy], selection: &Selection, prefixed: bool) -> Vec<Named<'a>> {
+    let mut tools: Vec<_> = names::assign(targets(copies, prefixed), prefixed).into_iter().collect();
+    tools.retain(|(name, (target, (_, listers)))| {
+        let is_read_only = listers.iter().all(|(_, description)| description.is_read_only);
+        selection.admits(name, target) && (is_read_only || !selection.read_only)
+    });
+    tools
 }
 
 /// Every tool and verb, with its place in its bundle's list.

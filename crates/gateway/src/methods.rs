@@ -8,6 +8,8 @@ mod subscriptions;
 mod tasks;
 mod tools;
 
+pub(crate) use subscriptions::follow_new_groups;
+
 use crate::context::{Context, Origin};
 use crate::message::{Input, Message, Request};
 use crate::revision::Era;
@@ -51,7 +53,7 @@ fn accept_message(origin: &Origin, message: Message) -> Option<Answering> {
         }
         Message::Notification { method, params } => {
             match method.as_str() {
-                "notifications/initialized" => subscriptions::notify_of_changes(origin),
+                "notifications/initialized" => subscriptions::notify_of_changes(&origin.viewer, &origin.session),
                 "notifications/cancelled" => origin.session.cancel(json::member(Some(&params), "requestId")?),
                 _ => {}
             }
@@ -98,13 +100,14 @@ fn apply_settings(origin: &Origin, request: &Request, era: Era) -> Result<(), Fa
 }
 
 async fn answer(mut context: Context, mut open: OpenRequest) -> Option<Response> {
-    let gateway = context.gateway().clone();
+    let (gateway, pass) = (context.gateway().clone(), context.viewer().pass.clone());
 
     // Dropping a request's work cancels its call.
     let outcome = tokio::select! {
         biased;
         _ = &mut open.cancelled => None,
-        () = gateway.stopping.cancelled() => Some(stopped(&context)),
+        () = gateway.stopping.cancelled() => Some(stopped(&context, "cancelled: the gateway is stopping")),
+        () = pass.caller.dismissed() => Some(stopped(&context, "cancelled: the token has been removed")),
         outcome = dispatch(&mut context) => Some(outcome),
     };
     drop(open);
@@ -117,8 +120,7 @@ async fn answer(mut context: Context, mut open: OpenRequest) -> Option<Response>
     Some(Response::new(context.request.id, outcome))
 }
 
-fn stopped(context: &Context) -> Outcome {
-    let cause = "cancelled: the gateway is stopping";
+fn stopped(context: &Context, cause: &str) -> Outcome {
     match context.request.method.as_str() {
         "tools/call" => Ok(tools::failure(cause)),
         "subscriptions/listen" => Ok(subscriptions::end_of_listening(context)),
@@ -142,7 +144,7 @@ async fn dispatch_other(context: &mut Context) -> Outcome {
         (Era::Stateless, "server/discover") => return Ok(handshake::discover(context).await),
         (Era::Stateless, "subscriptions/listen") => return subscriptions::listen(context).await,
         // One page, since many clients never ask for a second.
-        (era, "tools/list") => return Ok(context.gateway().directory.listing().await.tools_result(era)),
+        (era, "tools/list") => return Ok(context.viewer().view().await.tools_result(era)),
         _ => {}
     }
 

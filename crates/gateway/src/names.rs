@@ -25,7 +25,7 @@ impl Target {
 
     /// The name as it stands, if that is fit and its first `__` is where the owner ends.
     fn plain(&self, prefixed: bool) -> Option<String> {
-        let name = if prefixed { format!("{}__{}", self.owner, self.tool) } else { self.tool.clone() };
+        let name = if prefixed { joined(&self.owner, &self.tool) } else { self.tool.clone() };
         (is_name(&name) && (!prefixed || name.find("__") == Some(self.owner.len()))).then_some(name)
     }
 
@@ -41,6 +41,10 @@ impl Target {
             Sha256::digest(format!("{attempt} {kind} {} {}", self.owner, self.tool)).into();
         format!("{stem:.STEM$}_{:08x}", u32::from_be_bytes([a, b, c, d]))
     }
+}
+
+pub(crate) fn joined(owner: &str, tool: &str) -> String {
+    format!("{owner}__{tool}")
 }
 
 /// Whether a name ends as those do that had to be changed.

@@ -1,5 +1,6 @@
 //! What the gateway remembers of one client. A stateless request over HTTP is a session of its own.
 
+use crate::mesh_session::MeshSession;
 use crate::outlet::Outlet;
 use crate::rpc;
 use crate::task_table::TaskTable;
@@ -22,6 +23,7 @@ pub(crate) struct Session {
     /// For what belongs to no request.
     pub(crate) outlet: Outlet,
     pub(crate) tasks: TaskTable,
+    pub(crate) on_mesh: MeshSession,
     state: Mutex<State>,
 }
 
@@ -59,14 +61,23 @@ impl Session {
             number: mesh_client::unique_number(),
             outlet,
             tasks: TaskTable::default(),
+            on_mesh: MeshSession::default(),
             state: Mutex::default(),
         })
     }
 
-    /// Cancels its requests and ends its subscriptions.
+    /// Cancels its requests, and ends its subscriptions and its children.
     pub(crate) fn end(&self) {
         let _state = std::mem::take(&mut *self.state.lock());
         self.outlet.close();
+        self.on_mesh.end();
+    }
+
+    /// Ends its subscriptions and its notifier, and says whether it had a notifier.
+    pub(crate) fn stop_following(&self) -> bool {
+        let mut state = self.state.lock();
+        state.subscriptions.clear();
+        state.notifier.take().is_some()
     }
 
     pub(crate) fn capabilities(&self) -> Option<Arc<str>> {

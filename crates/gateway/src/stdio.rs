@@ -5,6 +5,7 @@ use crate::message::{self, Input, Message};
 use crate::outlet::Outlet;
 use crate::rpc::{Fault, Response};
 use crate::session::Session;
+use crate::viewer::Viewer;
 use crate::{Gateway, MAX_MESSAGE, PARTING, methods};
 use bytes::Bytes;
 use mesh_mcp::{Lines, code};
@@ -43,7 +44,8 @@ struct Connection {
 pub(crate) async fn serve(gateway: Arc<Gateway>, stop: impl Future<Output = ()>) {
     let outlet = Outlet::default();
     let session = Session::new(outlet.clone());
-    let origin = Origin { gateway: gateway.clone(), session, outlet: outlet.clone(), streaming: Streaming::Yes };
+    let viewer = Viewer { gateway: gateway.clone(), pass: Arc::default(), path: None };
+    let origin = Origin { viewer, session, outlet: outlet.clone(), streaming: Streaming::Yes };
 
     let written = Arc::new(Notify::new());
     let mut writing = tokio::spawn(write(outlet.clone(), written.clone()));

@@ -2,9 +2,11 @@
 
 use crate::Selection;
 use crate::listing::ModuleCopy;
+use crate::snapshot::Snapshot;
 use futures_util::{StreamExt, stream};
-use mesh_client::{Client, Error, ModuleEntry, State};
+use mesh_client::{Client, Error, ModuleEntry};
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 const PARALLEL_FETCHES: usize = 64;
 /// Of one module at a time.
@@ -14,19 +16,22 @@ const MOST_WARNINGS: usize = 100;
 struct Copy {
     /// Its line in the catalogue when `full` was fetched; `None` once `full` is in doubt.
     brief: Option<ModuleEntry>,
-    full: ModuleCopy,
+    full: Arc<ModuleCopy>,
 }
 
 #[derive(Default)]
 pub(crate) struct Survey {
     /// By node and module.
     copies: BTreeMap<(String, String), Copy>,
+    /// Those that answered the last time.
+    nodes: BTreeSet<String>,
     has_changed: bool,
 }
 
 impl Survey {
-    pub(crate) fn copies(&self) -> impl Iterator<Item = &ModuleCopy> {
-        self.copies.values().map(|copy| &copy.full)
+    pub(crate) fn snapshot(&self, selection: &Selection) -> Snapshot {
+        let copies = self.copies.values().map(|copy| copy.full.clone()).collect();
+        Snapshot::new(copies, self.nodes.iter().cloned().collect(), selection)
     }
 
     /// Whether a copy has come, gone or been fetched since this was last asked.
@@ -36,7 +41,7 @@ impl Survey {
 
     /// Whether some module has yet to say what its tools are.
     pub(crate) fn awaits_tools(&self) -> bool {
-        self.copies().any(|copy| copy.entry.state == State::Starting && copy.entry.revision.is_none())
+        self.copies.values().any(|copy| copy.full.awaits_tools())
     }
 
     /// Has the next update fetch this copy, though its line in the catalogue may look the same.
@@ -62,7 +67,8 @@ impl Survey {
         let late = self.late_nodes(client, &heard).await;
         let count = self.copies.len();
         self.copies.retain(|key, _| listed.contains_key(key) || late.contains(&key.0));
-        self.has_changed |= self.copies.len() != count;
+        self.has_changed |= self.copies.len() != count || self.nodes != heard;
+        self.nodes = heard;
 
         listed.retain(|key, brief| self.copies.get(key).is_none_or(|copy| copy.brief.as_ref() != Some(brief)));
         let fetch = |(key, brief): ((String, String), ModuleEntry)| async move {
@@ -72,7 +78,7 @@ impl Survey {
         let mut fetched = stream::iter(listed).map(fetch).buffer_unordered(PARALLEL_FETCHES);
         while let Some((key, brief, full)) = fetched.next().await {
             match full {
-                Ok(entry) => self.insert(key, Copy { brief: Some(brief), full: ModuleCopy::new(entry) }),
+                Ok(entry) => self.insert(key, Copy { brief: Some(brief), full: Arc::new(ModuleCopy::new(entry)) }),
                 // The copy stays as it was known, and the next update asks again.
                 Err(error) => {
                     tracing::warn!(target: "mesh", "cannot read the tools of {} on {}: {error}", key.1, key.0)

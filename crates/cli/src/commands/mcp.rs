@@ -1,13 +1,12 @@
 //! `mesh-tools mcp`
 
 use super::{Outcome, verdict};
+use crate::door::{self, Membership};
 use crate::{mesh::Settings, usage};
-use mesh_gateway::{Endpoint, Gateway, Selection, Token};
+use mesh_config::Config;
+use mesh_gateway::{Endpoint, Selection};
 use std::net::{Ipv4Addr, SocketAddr};
-use std::{path::PathBuf, sync::Arc};
-use tokio::signal::unix::{SignalKind, signal};
-
-const TOKEN_VARIABLE: &str = "MESH_TOOLS_MCP_TOKEN";
+use std::path::PathBuf;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -20,10 +19,11 @@ pub(crate) struct Args {
     /// Of the tools, offer only those that declare readOnlyHint
     #[arg(long)]
     read_only: bool,
-    /// Serve Streamable HTTP at /mcp instead of stdio, on IP:PORT or a loopback PORT [default: 127.0.0.1:8765]
-    #[arg(long, value_name = "ADDR", num_args = 0..=1, default_missing_value = "8765", value_parser = address)]
-    http: Option<SocketAddr>,
-    /// The bearer token that clients must send, required off loopback; or set MESH_TOOLS_MCP_TOKEN
+    /// Serve Streamable HTTP at /mcp instead of stdio, as [gateway] says, on IP:PORT or a loopback PORT
+    /// [default: gateway.listen, else 127.0.0.1:8765]
+    #[arg(long, value_name = "ADDR", num_args = 0..=1, value_parser = address)]
+    http: Option<Option<SocketAddr>>,
+    /// A bearer token that clients share, under no name; or set MESH_TOOLS_MCP_TOKEN
     #[arg(long, value_name = "FILE", requires = "http")]
     token_file: Option<PathBuf>,
     /// A name to accept in Host and Origin, beside localhost; may be repeated
@@ -55,34 +55,34 @@ impl Args {
         Ok(selection)
     }
 
-    fn endpoint(&self, address: SocketAddr) -> anyhow::Result<Endpoint> {
-        let token = match &self.token_file {
-            Some(file) => {
-                let origin = format!("the token file {}", file.display());
-                let text = std::fs::read_to_string(file).map_err(|error| usage(format!("{origin}: {error}")))?;
-                Some(Token::new(&text, &origin))
+    /// The configuration, with the flags laid over its `[gateway]`. That table is not for a client on stdio.
+    fn config(&self) -> anyhow::Result<Config> {
+        let mut config = self.settings.load()?;
+        let mut table = config.gateway.take().unwrap_or_default();
+
+        if let Some(address) = self.http {
+            table.listen = address.unwrap_or(table.listen);
+            if !self.allow_host.is_empty() {
+                table.allow_hosts.clone_from(&self.allow_host);
             }
-            None => std::env::var_os(TOKEN_VARIABLE).map(|text| Token::new(&text.to_string_lossy(), TOKEN_VARIABLE)),
-        };
-        Endpoint::new(address, token.transpose().map_err(usage)?, &self.allow_host).map_err(usage)
+            config.gateway = Some(table);
+        }
+        Ok(config)
     }
 }
 
 pub(super) async fn run(args: Args) -> Outcome {
-    let (selection, endpoint) = (args.selection()?, args.http.map(|address| args.endpoint(address)).transpose()?);
-    let config = Arc::new(args.settings.load()?);
-    let connect = move || {
-        let config = config.clone();
-        async move { mesh_runtime::connect(&config).await }
-    };
-    let gateway = Gateway::start(connect, selection).await?;
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let stop = async {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    };
+    let (selection, config) = (args.selection()?, args.config()?);
+    let endpoint = args.http.map(|_| Endpoint::configured(&config, args.token_file.as_deref()));
+    let endpoint = endpoint.transpose().map_err(usage)?;
+
+    let membership = Membership::new(config, args.settings.caller.as_deref())?;
+    if let Some(problem) = membership.lacks_trust() {
+        tracing::warn!(target: "mesh", "{problem} at every node");
+    }
+    let gateway = membership.join(selection).await?;
+
+    let stop = door::stop_signal()?;
     match endpoint {
         Some(endpoint) => {
             mesh_process::raise_descriptor_limit();

@@ -1,7 +1,7 @@
 //! `mesh-tools serve`
 
 use super::{Outcome, verdict};
-use crate::{mesh::Settings, usage};
+use crate::{door::BesideNode, mesh::Settings, usage};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -23,8 +23,18 @@ pub(super) async fn run(args: Args) -> Outcome {
         return Err(usage("nothing to serve: give --config FILE, or --name NAME -- COMMAND"));
     }
     mesh_runtime::check_bus(&config.bus)?;
+
+    let gateway = match config.gateway {
+        Some(_) => Some(Box::pin(BesideNode::start(&config, args.settings.caller.as_deref())).await?),
+        None => None,
+    };
     let gate = std::sync::Arc::new(mesh_verify::ScenarioGate::default());
-    let served = mesh_runtime::serve(source, config, gate.clone()).await;
+    let node = Box::pin(mesh_runtime::serve(source, config, gate.clone()));
+    let served = match gateway {
+        Some(gateway) => gateway.accompany(node).await,
+        None => node.await,
+    };
+
     gate.finished().await;
     served?;
     verdict(true)

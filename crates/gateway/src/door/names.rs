@@ -1,13 +1,7 @@
 //! The names that clients may be let in under.
 
 use mesh_config::Config;
-
-const ANONYMOUS: &str = "anonymous";
-fn is_caller_name(name: &str) -> bool {
-    (1..=128).contains(&name.len())
-        && name.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || "_.@+-".contains(c))
-}
+use mesh_protocol::{ANONYMOUS, is_caller_name, not_a_caller_name};
 
 /// The names that mean something else on this mesh.
 #[derive(Clone, Default)]
@@ -21,7 +15,7 @@ impl Reserved {
     pub(crate) fn of(config: &Config) -> Self {
         let oidc = config.gateway.as_ref().and_then(|gateway| gateway.oidc.as_ref());
         Self {
-            delegates: vec!["gateway".to_owned()],
+            delegates: config.callers.delegates.clone(),
             login_prefix: oidc.map(|oidc| oidc.prefix.clone()).filter(|prefix| !prefix.is_empty()),
         }
     }
@@ -29,11 +23,7 @@ impl Reserved {
     /// Fails if no client may have this name.
     pub(crate) fn check(&self, name: &str) -> Result<(), String> {
         if !is_caller_name(name) {
-            return Err(format!(
-                "\"{:.128}\" cannot name a caller: use 1 to 128 letters, digits and `_.@+-`, with a letter or digit \
-                 first",
-                name.escape_debug().to_string()
-            ));
+            return Err(not_a_caller_name(name));
         }
         if name == ANONYMOUS {
             return Err(format!("{name} is the name of every caller who has none; choose another"));
@@ -52,6 +42,44 @@ impl Reserved {
                 Err(format!("{name} starts with {prefix}, as the names of logins do; choose another"))
             }
             _ => Ok(()),
+        }
+    }
+}
+
+/// A login's name or group, after the prefix. `+` and each byte that a name cannot hold become `+` and two hex digits,
+/// so no two logins get the same name.
+pub(super) fn of_login(prefix: &str, own: &str) -> String {
+    let mut name = prefix.to_owned();
+    for byte in own.bytes() {
+        if byte.is_ascii_alphanumeric() || b"_.@-".contains(&byte) {
+            name.push(byte.into());
+        } else {
+            name += &format!("+{byte:02X}");
+        }
+    }
+    name
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    #[test]
+    fn names_that_rules_and_files_are_made_out_to_stay_as_they_are() {
+        let names = ["ann_b@example.com", "auth0|42", "a+b", "/ops", "é"].map(|own| of_login("sso+", own));
+        assert_eq!(names, ["sso+ann_b@example.com", "sso+auth0+7C42", "sso+a+2Bb", "sso++2Fops", "sso++C3+A9"]);
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+        #[test]
+        fn a_logins_name_is_fit_and_can_be_read_back(own in "(.|[+%/.]|2B){1,8}") {
+            let name = of_login("sso+", &own);
+            prop_assert!(is_caller_name(&name), "{name}");
+
+            let escaped = name.strip_prefix("sso+").unwrap().replace('+', "%");
+            prop_assert_eq!(percent_encoding::percent_decode_str(&escaped).decode_utf8().unwrap(), own);
         }
     }
 }

@@ -2,19 +2,18 @@
 
 use super::names::Reserved;
 use crate::Error;
+use crate::files::{self, LARGEST_FILE};
 use mesh_config::Config;
 use sha2::{Digest, Sha256};
 use std::collections::HashMap;
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 use toml_edit::{DocumentMut, Item, Table, value};
 
 const FORMAT: i64 = 1;
-/// About 100,000 tokens.
-pub(super) const LARGEST_FILE: usize = 16 << 20;
 const NEW_FILE: &str = "# Kept by `mesh-tools token`. It holds hashes, from which no token can be made.\nformat = 1\n";
 /// Lets people and secret scanners tell what a token is for.
 const TOKEN_PREFIX: &str = "mesh_";
@@ -86,12 +85,12 @@ impl TokenFile {
         })
     }
 
-    pub(super) fn error(&self, problem: impl std::fmt::Display) -> Error {
+    fn error(&self, problem: impl std::fmt::Display) -> Error {
         Error(format!("{}: {problem}", self.path.display()))
     }
 
     fn read(&self) -> Result<(DocumentMut, Vec<TokenEntry>), Error> {
-        let bytes = match read_file(&self.path, LARGEST_FILE) {
+        let bytes = match files::read(&self.path) {
             Ok(bytes) => bytes,
             Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
             Err(error) => return Err(self.error(format!("cannot be read: {error}"))),
@@ -120,20 +119,6 @@ impl TokenFile {
         let written = replace(&target, &text).and_then(|()| folder.sync_all());
         written.map_err(|error| self.error(format!("cannot be replaced: {error}")))
     }
-}
-
-/// Reads a regular file of at most `limit` bytes. It does not wait for a pipe's writer.
-pub(super) fn read_file(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
-    let file = OpenOptions::new().read(true).custom_flags(rustix::fs::OFlags::NONBLOCK.bits() as i32).open(path)?;
-    if !file.metadata()?.is_file() {
-        return Err(io::Error::other("it is not a regular file"));
-    }
-
-    let mut bytes = Vec::new();
-    if file.take(limit as u64 + 1).read_to_end(&mut bytes)? > limit {
-        return Err(io::Error::other(format!("it is larger than {} MiB", limit >> 20)));
-    }
-    Ok(bytes)
 }
 
 /// Renames a new file over `target`, with the old one's owner and mode. The caller holds the folder's lock.

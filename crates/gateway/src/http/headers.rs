@@ -1,7 +1,7 @@
 //! What a request's headers accept, and whether those that repeat its body agree with it.
 
 use crate::context::Streaming;
-use crate::listing::Listing;
+use crate::listing::Tool;
 use crate::message::{Message, Request};
 use crate::rpc::{self, Fault};
 use axum::http::HeaderMap;
@@ -81,7 +81,7 @@ pub(super) fn names_stateless(headers: &HeaderMap, batch: &[Message]) -> bool {
 }
 
 /// A proxy may have routed the request by these headers, so the body must not say anything else.
-pub(super) fn check_mirrors(headers: &HeaderMap, request: &Request, listing: &Listing) -> Result<(), Fault> {
+pub(super) fn check_mirrors(headers: &HeaderMap, request: &Request, tool: Option<&Tool>) -> Result<(), Fault> {
     if headers.get("mcp-method").is_none_or(|value| value.as_bytes().trim_ascii() != request.method.as_bytes()) {
         return Err(mismatch("Mcp-Method"));
     }
@@ -90,7 +90,6 @@ pub(super) fn check_mirrors(headers: &HeaderMap, request: &Request, listing: &Li
         return Err(mismatch("Mcp-Name"));
     }
 
-    let tool = listing.tools.get(&*name).filter(|_| request.method == "tools/call");
     for mirror in tool.iter().flat_map(|tool| &tool.mirrors) {
         let arguments = request.arguments.as_deref().map(rpc::text);
         let argument = mirror.path.iter().fold(arguments, |object, key| json::member(object, key));

@@ -22,7 +22,7 @@ pub(crate) struct Description {
 }
 
 /// An argument that a stateless client repeats in a header.
-#[derive(Clone)]
+#[derive(Debug, Clone)]
 pub(crate) struct Mirror {
     pub(crate) header: String,
     pub(crate) path: Vec<String>,

@@ -1,4 +1,4 @@
-//! What the gateway says of itself. With `--module` it says what the bundle did.
+//! What the gateway says of itself. For one module alone it says what the bundle did.
 
 use crate::context::Context;
 use crate::listing::{Listing, ModuleOffer};
@@ -38,9 +38,8 @@ pub(super) async fn discover(context: &Context) -> Bytes {
 
 /// `capabilities` and `instructions`; and the `serverInfo`.
 async fn describe(context: &Context) -> (Object, String) {
-    let directory = &context.gateway().directory;
-    let listing = directory.listing().await;
-    let module = directory.selection.module.as_ref().and_then(|name| listing.modules.get(name));
+    let listing = context.viewer().view().await;
+    let module = context.viewer().lone_module().and_then(|name| listing.modules.get(name));
 
     let declared = module.map_or(ALL_CAPABILITIES, |module| &module.capabilities);
     let mut described = Object::new().json("capabilities", &capabilities(declared, context.era));

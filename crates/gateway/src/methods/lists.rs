@@ -7,7 +7,7 @@ use crate::names::{self, Target};
 use crate::rpc::{Fault, Outcome};
 use crate::{affinity, uris};
 use futures_util::{StreamExt, stream};
-use mesh_client::{Error, Method};
+use mesh_client::{Error, ErrorKind, Method};
 use mesh_mcp::code;
 use mesh_mcp::json::{self, Object};
 use std::collections::BTreeMap;
@@ -37,21 +37,29 @@ pub(super) async fn list(context: &mut Context, method: Method) -> Outcome {
     Ok(Object::new().json(method.list_key().unwrap_or_default(), &json::array(entries)).finish().into())
 }
 
-/// The module of `--module`, once it is on the mesh. It fails if that does not offer the capability.
+/// The module that the gateway stands in for, once it is on the mesh. It fails if that does not offer the capability.
 pub(super) async fn lone_module(context: &Context, capability: &str) -> Result<Option<String>, Fault> {
-    let directory = &context.gateway().directory;
-    let listing = directory.listing().await;
+    let Some(name) = context.viewer().lone_module() else { return Ok(None) };
 
-    match directory.selection.module.as_ref().and_then(|name| listing.modules.get_key_value(name)) {
-        Some((name, module)) if module.offers(capability) => Ok(Some(name.clone())),
+    match context.whole().await.modules.get(name) {
+        Some(module) if module.offers(capability) => Ok(Some(name.to_owned())),
         Some(_) => Err(Fault::no_method(&context.request.method)),
-        None => Ok(None),
+        None => Ok(context.viewer().leaves_to_node(name).await.then(|| name.to_owned())),
     }
+}
+
+/// Whether a request that names a module goes to it. A restricted module's node says itself what it does not offer.
+pub(super) async fn reaches(context: &Context, module: &str, capability: &str) -> bool {
+    if context.has_lone_module() {
+        return false;
+    }
+    context.whole().await.modules.get(module).is_some_and(|module| module.offers(capability))
+        || context.viewer().leaves_to_node(module).await
 }
 
 async fn page(context: &mut Context, module: &str, method: Method) -> Outcome {
     let node = affinity::take_node(&mut context.request.params, "cursor");
-    let has_copies = context.gateway().directory.listing().await.traits_of(module).has_copies;
+    let has_copies = context.whole().await.traits_of(module).has_copies;
 
     match Call::forward(context, module, method, node.as_deref()).await?.run(context).await? {
         Ended::Replied(reply, _) => Ok(affinity::mark(reply, "nextCursor", has_copies)),
@@ -72,18 +80,21 @@ pub(super) async fn named_prompts(context: &Context) -> Result<BTreeMap<String, 
 /// All pages of all modules that offer the list. Each entry comes with its module, and is fit for a strict client.
 pub(super) async fn gather(context: &Context, method: Method) -> Result<Vec<(String, String)>, Error> {
     let _place = call::take_place(context)?;
-    let client = &call::client(context)?;
-    let directory = &context.gateway().directory;
-    let node = directory.selection.node.as_deref();
-    let listing = &directory.listing().await;
+    context.gateway().directory.connected_client()?;
+    let node = context.gateway().directory.selection.node.as_deref();
+    let listing = &context.viewer().view().await;
 
     let of_module = |module: String| async move {
-        let listed = client.list_entries(&module, method, node, call::wanted(context, listing.traits_of(&module)));
+        let traits = listing.traits_of(&module);
+        let listed = async {
+            call::client(context, traits)?.list_entries(&module, method, node, call::wanted(context, traits)).await
+        };
         let cause = match tokio::time::timeout(LIST_TIMEOUT, listed).await {
             Ok(Ok(entries)) => {
                 let entries = entry::fit_all(&module, &entries, method);
                 return entries.into_iter().map(|entry| (module.clone(), entry)).collect();
             }
+            Ok(Err(Error::Failed(failure))) if failure.kind == ErrorKind::Forbidden => return Vec::new(),
             // Permissions that the first release printed would have this said for every module, at every list.
             Ok(Err(Error::Bus(cause))) if cause.contains("may not publish") => {
                 static SAID: Once = Once::new();

@@ -30,10 +30,9 @@ pub(super) async fn get(context: &mut Context) -> Outcome {
         Ended::Parked(question) => return Ok(question),
         Ended::Replied(reply, _) => reply,
     };
-    let directory = &context.gateway().directory;
-    let listing = directory.listing().await;
+    let listing = context.whole().await;
     let result = affinity::mark(reply, "requestState", listing.traits_of(&module).has_copies);
-    if directory.selection.module.is_some() {
+    if context.has_lone_module() {
         return Ok(result);
     }
     Ok(uris::in_prompt(result, listing.offering("resources").find(|offering| *offering == module)))
@@ -45,9 +44,8 @@ async fn locate(context: &Context, name: &str) -> Result<(String, String), Fault
         return Ok((module, name.to_owned()));
     }
 
-    let listing = context.gateway().directory.listing().await;
     if let Some((module, own)) = name.split_once("__").filter(|_| !names::may_be_hashed(name))
-        && listing.offering("prompts").any(|offering| offering == module)
+        && lists::reaches(context, module, "prompts").await
     {
         return Ok((module.to_owned(), own.to_owned()));
     }
@@ -79,7 +77,7 @@ pub(super) async fn complete(context: &mut Context) -> Outcome {
         _ => return Err(Fault::invalid_params("ref must be a ref/prompt with a name, or a ref/resource with a uri")),
     };
 
-    if !context.gateway().directory.listing().await.offering("completions").any(|offering| offering == module) {
+    if context.whole().await.modules.get(&module).is_some_and(|module| !module.offers("completions")) {
         return Ok(Bytes::from_static(br#"{"completion":{"values":[]}}"#));
     }
     context.request.params.set("ref", Some(json::with_members(&reference, &[(key, Some(&json::quote(&own)))])));

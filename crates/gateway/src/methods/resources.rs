@@ -39,7 +39,7 @@ pub(super) async fn read(context: &mut Context) -> Outcome {
     match call.run(context).await? {
         Ended::Parked(question) => Ok(question),
         Ended::Replied(reply, _) => {
-            let has_copies = context.gateway().directory.listing().await.traits_of(&module).has_copies;
+            let has_copies = context.whole().await.traits_of(&module).has_copies;
             let result = affinity::mark(reply, "requestState", has_copies);
             Ok(if is_qualified { uris::in_contents(result, &module) } else { result })
         }
@@ -53,15 +53,14 @@ pub(super) async fn locate(context: &Context, uri: &str) -> Result<Resource, Fau
         return Ok(unqualified(&module));
     }
 
-    let listing = context.gateway().directory.listing().await;
-    let mut modules: Vec<_> = listing.offering("resources").map(str::to_owned).collect();
     if let Some((module, own)) = uris::split(uri) {
-        if !modules.iter().any(|offering| offering == module) {
+        if !lists::reaches(context, module, "resources").await {
             return Err(not_found(uri, "the gateway offers no resources of that module"));
         }
         return Ok(Resource { module: module.to_owned(), uri: own.to_owned(), is_qualified: true });
     }
 
+    let mut modules: Vec<_> = context.viewer().view().await.offering("resources").map(str::to_owned).collect();
     if modules.len() > 1 {
         let listed = lists::gather(context, Method::ListResources).await?;
         let is_it = |entry: &str| json::string_member(entry, "uri").as_deref() == Some(uri);

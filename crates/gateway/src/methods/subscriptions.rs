@@ -1,23 +1,26 @@
 //! What a client hears without asking each time: changes to the lists, and updates of resources.
 
 use super::resources::{self, Resource};
-use crate::call;
-use crate::context::{Context, Origin};
+use crate::call::{self, Speaker};
+use crate::caller::Place;
+use crate::context::Context;
 use crate::directory::Changes;
+use crate::listing::{Digest, LISTS, Listing};
 use crate::outlet::Outlet;
 use crate::rpc::{self, Fault, Outcome};
-use crate::session::MOST_SUBSCRIPTIONS;
-use crate::{MAX_LISTENERS, uris};
+use crate::session::{MOST_SUBSCRIPTIONS, Session};
+use crate::uris;
+use crate::viewer::Viewer;
 use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use mesh_client::{Client, Subscription};
 use mesh_mcp::json::{self, Object};
 use mesh_mcp::{code, meta};
+use std::collections::HashMap;
 use std::time::Duration;
 use tokio::sync::watch;
 
-const LISTS: [&str; 3] = ["tools", "resources", "prompts"];
 /// The pause between attempts to subscribe again on a new connection.
 const RETRY: Duration = Duration::from_secs(1);
 
@@ -32,25 +35,60 @@ impl Audience {
     fn notification(&self, method: &str, params: &str) -> Bytes {
         rpc::notification(method, &meta::with(params, meta::SUBSCRIPTION_ID, self.subscription_id.as_deref()))
     }
+
+    fn tell_of_change(&self, list: &str) {
+        self.outlet.push_once(self.notification(&format!("notifications/{list}/list_changed"), "{}"));
+    }
 }
 
 /// For a client that has come by `initialize`.
-pub(super) fn notify_of_changes(origin: &Origin) {
-    let audience = Audience { outlet: origin.session.outlet.clone(), subscription_id: None };
-    origin.session.start_notifier(follow_lists(origin.gateway.directory.changes(), LISTS.into(), audience));
+pub(super) fn notify_of_changes(viewer: &Viewer, session: &Session) {
+    let audience = Audience { outlet: session.outlet.clone(), subscription_id: None };
+    let viewer = viewer.clone();
+    session.start_notifier(async move { follow_lists(viewer, LISTS.into(), audience).await.await });
 }
 
-fn follow_lists(
-    mut changes: watch::Receiver<Changes>,
+/// For a session whose caller has come back with other groups. What it has subscribed to was granted to the old ones.
+pub(crate) fn follow_new_groups(viewer: &Viewer, session: &Session) {
+    if !session.stop_following() {
+        return;
+    }
+
+    let audience = Audience { outlet: session.outlet.clone(), subscription_id: None };
+    for list in LISTS {
+        audience.tell_of_change(list);
+    }
+    notify_of_changes(viewer, session);
+}
+
+/// Changes whenever a list does as one caller sees it. In the order of [`LISTS`].
+fn marks(view: &Listing, changes: &Changes) -> [(Digest, u64); 3] {
+    let events = |list: &str, counts: &HashMap<String, u64>| {
+        let is_seen = |module: &String| view.modules.get(module).is_some_and(|module| module.offers(list));
+        counts.iter().filter(|(module, _)| is_seen(module)).map(|(_, count)| count).sum()
+    };
+    let [tools, resources, prompts] = view.list_digests;
+    [(tools, 0), (resources, events("resources", &changes.resources)), (prompts, events("prompts", &changes.prompts))]
+}
+
+/// Notes how the lists stand. What it returns tells of their changes, until it is dropped.
+async fn follow_lists(
+    viewer: Viewer,
     lists: Vec<&'static str>,
     audience: Audience,
 ) -> impl Future<Output = ()> + use<> {
-    let mut known = *changes.borrow_and_update();
+    let mut changes = viewer.gateway.directory.changes();
+    let view = viewer.view().await;
+    let mut known = marks(&view, &changes.borrow());
+
     async move {
         while changes.changed().await.is_ok() {
-            let now = *changes.borrow_and_update();
-            for list in lists.iter().filter(|list| now.of(list) != known.of(list)) {
-                audience.outlet.push_once(audience.notification(&format!("notifications/{list}/list_changed"), "{}"));
+            let view = viewer.view().await;
+            let now = marks(&view, &changes.borrow());
+            for (index, list) in LISTS.iter().enumerate() {
+                if now[index] != known[index] && lists.contains(list) {
+                    audience.tell_of_change(list);
+                }
             }
             known = now;
         }
@@ -90,7 +128,9 @@ async fn follow_resource(
     let mut clients = directory.clients();
 
     let _place = call::take_place(context)?;
-    let mut updates = call::client(context)?.subscribe_at(&resource.module, &resource.uri, node.as_deref()).await?;
+    let speaker = Speaker::new(context, context.whole().await.traits_of(&resource.module));
+    let client = speaker.on(directory.connected_client()?)?;
+    let mut updates = client.subscribe_at(&resource.module, &resource.uri, node.as_deref()).await?;
     Ok(async move {
         loop {
             tokio::select! {
@@ -99,7 +139,7 @@ async fn follow_resource(
                         if resource.is_qualified { uris::qualify(&update.params, "uri", &resource.module) } else { update.params };
                     audience.outlet.offer(audience.notification(&update.method, &params));
                 }
-                Ok(()) = clients.changed() => updates = subscribe_again(&mut clients, &resource, node.as_deref()).await,
+                Ok(()) = clients.changed() => updates = subscribe_again(&mut clients, &speaker, &resource, node.as_deref()).await,
                 else => return,
             }
         }
@@ -108,29 +148,30 @@ async fn follow_resource(
 
 async fn subscribe_again(
     clients: &mut watch::Receiver<Client>,
+    speaker: &Speaker,
     resource: &Resource,
     node: Option<&str>,
 ) -> Subscription {
     loop {
-        let client = clients.borrow_and_update().clone();
-        if let Ok(updates) = client.subscribe_at(&resource.module, &resource.uri, node).await {
+        let client = speaker.on(clients.borrow_and_update().clone());
+        if let Ok(client) = client
+            && let Ok(updates) = client.subscribe_at(&resource.module, &resource.uri, node).await
+        {
             return updates;
         }
         tokio::time::sleep(RETRY).await;
     }
 }
 
-/// `subscriptions/listen`, which goes on until it is dropped.
+/// `subscriptions/listen`, which goes on until it is dropped or its login expires.
 pub(super) async fn listen(context: &Context) -> Outcome {
     if !context.can_stream() {
         return Err(Fault::new(code::INVALID_REQUEST, "subscriptions/listen needs Accept: text/event-stream"));
     }
-    let Ok(_place) = context.gateway().listeners.try_acquire() else {
-        return Err(Fault::new(
-            code::INTERNAL_ERROR,
-            format!("busy: the gateway already has {MAX_LISTENERS} listeners"),
-        ));
-    };
+    let pass = &context.viewer().pass;
+    let own = pass.caller.share.as_ref().map(|share| &share.listeners);
+    let _place = Place::take(&context.gateway().listeners, own, "listeners")
+        .map_err(|busy| Fault::new(code::INTERNAL_ERROR, busy))?;
 
     let filter = context.request.params.get("notifications");
     let wants = |list: &&str| json::member(filter, &format!("{list}ListChanged")) == Some("true");
@@ -143,7 +184,7 @@ pub(super) async fn listen(context: &Context) -> Outcome {
     let audience = Audience { outlet: context.outlet().clone(), subscription_id: Some(context.request.id.clone()) };
     let mut agreed =
         lists.iter().fold(Object::new(), |agreed, list| agreed.json(&format!("{list}ListChanged"), "true"));
-    let list_follower = follow_lists(context.gateway().directory.changes(), lists, audience.clone());
+    let list_follower = follow_lists(context.viewer().clone(), lists, audience.clone()).await;
 
     let mut subscribed = Vec::new();
     let mut followers = Vec::new();
@@ -162,7 +203,10 @@ pub(super) async fn listen(context: &Context) -> Outcome {
 
     let acknowledgement = Object::new().object("notifications", agreed).finish();
     audience.outlet.push(audience.notification("notifications/subscriptions/acknowledged", &acknowledgement));
-    tokio::join!(list_follower, join_all(followers));
+    tokio::select! {
+        _ = async { tokio::join!(list_follower, join_all(followers)) } => {}
+        () = pass.expired() => {}
+    }
     Ok(end_of_listening(context))
 }
 

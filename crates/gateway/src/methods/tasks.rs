@@ -70,8 +70,12 @@ fn find(context: &Context) -> Result<(String, TaskPlace), Fault> {
     }
 
     let id = context.request.string("taskId")?;
-    let place =
-        context.tasks().get(&id).ok_or_else(|| Fault::invalid_params(format!("this client has no task {id:.128}")))?;
+    let is_in_reach = |place: &TaskPlace| context.viewer().lone_module().is_none_or(|module| module == place.module);
+    let place = context
+        .tasks()
+        .get(&id)
+        .filter(is_in_reach)
+        .ok_or_else(|| Fault::invalid_params(format!("this client has no task {id:.128}")))?;
     Ok((id, place))
 }
 
@@ -103,21 +107,21 @@ pub(super) async fn result(context: &Context) -> Outcome {
 }
 
 async fn with_uris(context: &Context, module: &str, result: Bytes) -> Bytes {
-    let directory = &context.gateway().directory;
-    if directory.selection.module.is_some() {
+    if context.has_lone_module() {
         return result;
     }
-    uris::in_tool_result(result, directory.listing().await.offering("resources").find(|offering| *offering == module))
+    uris::in_tool_result(result, context.whole().await.offering("resources").find(|offering| *offering == module))
 }
 
 /// The session's own tasks, in one page. A bundle's list would show every caller's.
 pub(super) async fn list(context: &Context) -> Outcome {
     let _place = call::take_place(context)?;
-    let client = &call::client(context)?;
-    let listing = &context.gateway().directory.listing().await;
+    context.gateway().directory.connected_client()?;
+    let listing = &context.whole().await;
 
     let describe = |(id, place): (String, TaskPlace)| async move {
-        let wanted = call::wanted(context, listing.traits_of(&place.module));
+        let traits = listing.traits_of(&place.module);
+        let (client, wanted) = (call::client(context, traits).ok()?, call::wanted(context, traits));
         let request = client.mcp(&place.module, Method::GetTask.name()).on_node(&place.node).wanting(wanted);
         match request.send(Object::new().string("taskId", &place.id).finish()).await {
             Ok(reply) => Some(renamed(reply.body, &place.id, &id)),

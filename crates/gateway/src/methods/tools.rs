@@ -7,9 +7,9 @@ use crate::directory::is_connected;
 use crate::listing::Tool;
 use crate::revision::{self, Era};
 use crate::rpc::{Fault, Outcome};
-use crate::{affinity, uris};
+use crate::{affinity, names, uris};
 use bytes::Bytes;
-use mesh_client::{Error, Exchange, Reply};
+use mesh_client::{Error, ErrorKind, Exchange, Reply};
 use mesh_mcp::json::{self, Object};
 use std::sync::Arc;
 
@@ -29,6 +29,9 @@ pub(super) async fn call(context: &mut Context) -> Outcome {
         Err(Error::Failed(failed)) if failed.rpc.as_ref().is_some_and(|rpc| stays_an_error(context, rpc.code)) => {
             Err(Error::Failed(failed).into())
         }
+        Err(Error::Failed(failed)) if failed.kind == ErrorKind::UnknownTool && !tool.is_listed => {
+            Err(Fault::invalid_params(failed.message))
+        }
         // Any other failure is a result, so that the model sees its cause.
         Err(Error::Failed(failed)) => Ok(failure(&format!("{}: {failed}", failed.kind))),
         Err(other) => Ok(failure(&other.to_string())),
@@ -39,7 +42,7 @@ pub(super) async fn call(context: &mut Context) -> Outcome {
 /// where the client, not its model, must act on it.
 fn stays_an_error(context: &Context, code: i64) -> bool {
     let params = &context.request.params;
-    context.gateway().directory.selection.module.is_some()
+    context.has_lone_module()
         || CODES_OF_MCP.contains(&code)
         || params.get("task").or(params.get("requestState")).is_some()
 }
@@ -51,15 +54,29 @@ pub(super) fn failure(cause: &str) -> Bytes {
 
 async fn find(context: &Context) -> Result<Arc<Tool>, Fault> {
     let name = context.request.string("name")?;
-    let directory = &context.gateway().directory;
-
-    let mut listing = directory.listing().await;
-    if !listing.tools.contains_key(&name) || !is_connected(&directory.client()) {
-        Box::pin(directory.refresh()).await;
-        listing = directory.listing().await;
+    if let Some(tool) = context.viewer().tool(&name).await
+        && is_connected(&context.gateway().directory.client())
+    {
+        return Ok(tool);
     }
-    if let Some(tool) = listing.tools.get(&name) {
+    Box::pin(find_unlisted(context, &name)).await
+}
+
+async fn find_unlisted(context: &Context, name: &str) -> Result<Arc<Tool>, Fault> {
+    let (directory, viewer) = (&context.gateway().directory, context.viewer());
+    // Only a listing can say what a hashed name stands for. Any other needs none at a restricted module.
+    let needs_listing = names::may_be_hashed(name) || !is_connected(&directory.client());
+    if !needs_listing && let Some(tool) = viewer.unseen_tool(name).await {
+        return Ok(Arc::new(tool));
+    }
+
+    directory.refresh().await;
+    let listing = viewer.view().await;
+    if let Some(tool) = listing.tools.get(name) {
         return Ok(tool.clone());
+    }
+    if needs_listing && let Some(tool) = viewer.unseen_tool(name).await {
+        return Ok(Arc::new(tool));
     }
 
     let name = format!("{name:.128}");
@@ -78,7 +95,7 @@ async fn start(context: &mut Context, tool: &Tool) -> Result<Call, Error> {
         context.request.params.set("task", tool.requires_task.then(|| "{}".to_owned()));
     }
 
-    let client = call::client(context)?;
+    let client = call::client(context, tool.traits)?;
     let target = &tool.target;
     let request =
         if target.seat { client.seat(&target.owner, &target.tool) } else { client.tool(&target.owner, &target.tool) };
@@ -115,7 +132,7 @@ async fn follow(context: &Context, tool: &Tool, reply: Reply, exchange: Box<Exch
         return Ok(tasks::remember(context, place, reply.body, exchange));
     }
 
-    let task = AwaitedTask::of_gateway(place, call::client(context)?);
+    let task = AwaitedTask::of_gateway(place, call::client(context, tool.traits)?);
     match Call::for_task_result(context, task).await?.run(context).await? {
         Ended::Parked(question) => Ok(question),
         Ended::Replied(reply, _) => Ok(for_client(context, tool, reply.body)),
@@ -123,7 +140,7 @@ async fn follow(context: &Context, tool: &Tool, reply: Reply, exchange: Box<Exch
 }
 
 fn for_client(context: &Context, tool: &Tool, result: Bytes) -> Bytes {
-    if context.gateway().directory.selection.module.is_some() {
+    if context.has_lone_module() {
         return result;
     }
     uris::in_tool_result(result, tool.resources_at.as_deref())
