@@ -1,1 +1,12 @@
 //! The gateway's door: tokens, logins, TLS, and what each caller finds behind it.
+
+mod access;
+mod callers;
+mod children;
+mod client;
+mod limits;
+mod logins;
+mod serving;
+mod team;
+mod tls;
+mod tokens;
