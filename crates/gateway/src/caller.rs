@@ -12,6 +12,9 @@ use std::time::{Duration, Instant, SystemTime};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 
+/// The bytes that the bodies of one caller's open requests may hold.
+const BODIES: usize = 128 << 20;
+
 /// One token's holder, one login, or everybody whom the gateway cannot tell apart. Two are the same caller only if they
 /// are the same value, so whoever is given a removed token's name inherits nothing here.
 #[derive(Default)]
@@ -37,6 +40,8 @@ pub(crate) struct Share {
     pub(crate) listeners: Places,
     /// HTTP requests that are being read or answered, each of which holds a connection.
     pub(crate) requests: Places,
+    /// Their bytes.
+    pub(crate) bodies: Places,
     pub(crate) sessions: usize,
 }
 
@@ -104,6 +109,7 @@ impl Share {
             calls: Places::new(calls.per_caller),
             listeners: Places::new(listeners.per_caller),
             requests: Places::new(requests.min(connections / 2)),
+            bodies: Places::new(BODIES),
             sessions: sessions.per_caller,
         }
     }
@@ -115,7 +121,11 @@ impl Places {
     }
 
     pub(crate) fn take(&self) -> Option<OwnedSemaphorePermit> {
-        self.free.clone().try_acquire_owned().ok()
+        self.take_many(1)
+    }
+
+    pub(crate) fn take_many(&self, count: usize) -> Option<OwnedSemaphorePermit> {
+        self.free.clone().try_acquire_many_owned(count.try_into().ok()?).ok()
     }
 
     pub(crate) fn taken(&self) -> usize {

@@ -2,14 +2,15 @@
 
 use crate::snapshot::Snapshot;
 use crate::{Connect, Selection, Voice, survey::Survey};
-use futures_util::stream::{self, BoxStream};
-use futures_util::{FutureExt, StreamExt};
+use futures_util::{FutureExt, StreamExt, stream};
 use mesh_client::{Client, Error};
 use mesh_protocol::LifecycleEvent;
-use std::collections::HashMap;
+use parking_lot::Mutex;
+use std::collections::{HashMap, HashSet};
 use std::{sync::Arc, time::Duration};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
 
 /// A killed node says nothing, and permissions may deny us the lifecycle events.
 const POLL: Duration = Duration::from_secs(5);
@@ -21,6 +22,8 @@ const FIRST_LIST: Duration = Duration::from_secs(5);
 const PAUSE: Duration = Duration::from_millis(100);
 /// How long a call waits for an update before it goes by what is known.
 const PATIENCE: Duration = Duration::from_secs(10);
+/// With events about this many copies between two updates, all are read again.
+const MOST_DOUBTS: usize = 4096;
 
 /// What the lifecycle events have said that no listing shows. It is also sent anew with each snapshot.
 #[derive(Debug, Default)]
@@ -41,6 +44,8 @@ struct Shared {
     snapshot: watch::Sender<Option<Arc<Snapshot>>>,
     /// When the last finished update began.
     updated: watch::Sender<Instant>,
+    /// The nodes and modules that events have been about since the last update began.
+    doubts: Mutex<HashSet<(String, String)>>,
     wake: Notify,
 }
 
@@ -63,6 +68,7 @@ impl Directory {
             client: watch::Sender::new(connect().await?),
             snapshot: watch::Sender::new(None),
             updated: watch::Sender::new(Instant::now()),
+            doubts: Mutex::default(),
             wake: Notify::new(),
         });
         let task = tokio::spawn(follow(shared.clone(), connect, selection.clone(), voice)).abort_handle();
@@ -141,9 +147,8 @@ impl Shared {
         });
     }
 
-    /// Takes in a lifecycle event, and says whether the module's entry may have changed with it.
-    fn handle_event(&self, message: &async_nats::Message, survey: &mut Survey) -> bool {
-        let [module, _lifecycle, node, ..] = message.subject.rsplit('.').collect::<Vec<_>>()[..] else { return false };
+    fn handle_event(&self, message: &async_nats::Message) {
+        let [module, _lifecycle, node, ..] = message.subject.rsplit('.').collect::<Vec<_>>()[..] else { return };
         let event = serde_json::from_slice::<LifecycleEvent>(&message.payload).unwrap_or_default().event;
 
         let snapshot = self.snapshot.borrow().clone().unwrap_or_default();
@@ -164,11 +169,23 @@ impl Shared {
             event == "access" || touches("resources") || touches("prompts")
         });
 
-        let concerns_entry = !matches!(event.as_str(), "resources" | "prompts");
-        if concerns_entry {
-            survey.doubt(node, module);
+        if !matches!(event.as_str(), "resources" | "prompts") {
+            let mut doubts = self.doubts.lock();
+            if doubts.len() < MOST_DOUBTS {
+                doubts.insert((node.to_owned(), module.to_owned()));
+            }
+            self.wake.notify_one();
         }
-        concerns_entry
+    }
+
+    fn hand_doubts_to(&self, survey: &mut Survey) {
+        let doubts = std::mem::take(&mut *self.doubts.lock());
+        if doubts.len() >= MOST_DOUBTS {
+            survey.doubt_all();
+        }
+        for (node, module) in doubts {
+            survey.doubt(&node, &module);
+        }
     }
 }
 
@@ -176,19 +193,26 @@ pub(crate) fn is_connected(client: &Client) -> bool {
     client.nats().connection_state() == async_nats::connection::State::Connected
 }
 
-async fn lifecycle(client: &Client) -> BoxStream<'static, async_nats::Message> {
+/// In a task of its own, so that a change of access rules is known at once, even in the middle of an update.
+async fn hear_lifecycle(client: &Client, shared: Arc<Shared>) -> AbortOnDropHandle<()> {
     let events = client.nats().subscribe(client.subjects().lifecycle("*", "*")).await;
-    stream::iter(events).flatten().chain(stream::pending()).boxed()
+    let mut events = stream::iter(events).flatten();
+    AbortOnDropHandle::new(tokio::spawn(async move {
+        while let Some(event) = events.next().await {
+            shared.handle_event(&event);
+        }
+    }))
 }
 
 async fn follow(shared: Arc<Shared>, connect: Connect, selection: Selection, voice: Voice) {
     let mut client = shared.client.borrow().clone();
-    let mut events = lifecycle(&client).await;
+    let mut _hearing = hear_lifecycle(&client, shared.clone()).await;
     let (mut survey, mut trouble) = (Survey::default(), None);
     let mut unmatched = Vec::new();
     let (started, mut reread) = (Instant::now(), Instant::now());
     loop {
         let began = Instant::now();
+        shared.hand_doubts_to(&mut survey);
         if reread.elapsed() > REREAD {
             reread = began;
             survey.doubt_all();
@@ -208,7 +232,7 @@ async fn follow(shared: Arc<Shared>, connect: Connect, selection: Selection, voi
             };
             if let Some(successor) = successor {
                 client = successor;
-                events = lifecycle(&client).await;
+                _hearing = hear_lifecycle(&client, shared.clone()).await;
                 shared.client.send_replace(client.clone());
                 survey.doubt_all();
             }
@@ -238,21 +262,9 @@ async fn follow(shared: Arc<Shared>, connect: Connect, selection: Selection, voi
         }
         shared.updated.send_replace(began);
 
-        let mut due = std::pin::pin!(sleep(if held_back { Duration::ZERO } else { POLL }));
-        loop {
-            let needs_update = tokio::select! {
-                Some(event) = events.next() => shared.handle_event(&event, &mut survey),
-                () = shared.wake.notified() => true,
-                () = &mut due => true,
-            };
-            if needs_update {
-                break;
-            }
-        }
-
+        let _ = timeout(if held_back { Duration::ZERO } else { POLL }, shared.wake.notified()).await;
         sleep(PAUSE).await;
-        while let Some(event) = events.next().now_or_never().flatten() {
-            shared.handle_event(&event, &mut survey);
-        }
+        // The next update also serves whoever has asked during the pause.
+        shared.wake.notified().now_or_never();
     }
 }

@@ -1,5 +1,6 @@
 //! Streamable HTTP at `/mcp`. A request comes through `listener`, `entrance` and `transport`.
 
+mod body;
 mod connections;
 mod entrance;
 mod headers;

@@ -105,9 +105,9 @@ async fn answer(mut context: Context, mut open: OpenRequest) -> Option<Response>
     // Dropping a request's work cancels its call.
     let outcome = tokio::select! {
         biased;
+        () = pass.caller.dismissed() => Some(stopped(&context, "cancelled: the token has been removed")),
         _ = &mut open.cancelled => None,
         () = gateway.stopping.cancelled() => Some(stopped(&context, "cancelled: the gateway is stopping")),
-        () = pass.caller.dismissed() => Some(stopped(&context, "cancelled: the token has been removed")),
         outcome = dispatch(&mut context) => Some(outcome),
     };
     drop(open);

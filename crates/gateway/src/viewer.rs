@@ -90,10 +90,12 @@ impl Viewer {
         let snapshot = directory.snapshot().await;
         let whole = self.whole_of(&snapshot).digest;
         let rule_changes = directory.rule_changes();
+        // Without the bus, a view stays as it was, as the whole listing does.
+        let has_bus = directory.connected_client().is_ok();
         let is_current = |view: &&View| {
             (view.whole, view.rule_changes) == (whole, rule_changes)
                 && view.groups == self.pass.groups
-                && view.asked.elapsed() < FRESH
+                && (view.asked.elapsed() < FRESH || !has_bus)
         };
         if let Some(view) = caller.views.lock().get(&self.path).filter(is_current) {
             return view.listing.clone();

@@ -75,8 +75,9 @@ impl Connections {
         Self { limits, open: Arc::default() }
     }
 
-    /// If there is no room, closes the connection that has waited longest, a stranger's before a caller's. So a flood
-    /// of silent connections locks nobody out. False if a request is being answered on each.
+    /// If there is no room, closes the connection that has waited longest: a stranger's while they have a quarter of
+    /// all, and otherwise a caller's. So neither a flood nor idle callers keep a new client from its first request.
+    /// False if a request is being answered on each.
     pub(super) fn make_room(&self) -> bool {
         let mut open = self.open.lock();
         if open.len() < self.limits.connections {
@@ -84,8 +85,10 @@ impl Connections {
         }
 
         let states = open.iter().map(|(number, open)| (*number, *open.activity.0.lock()));
+        let spares_strangers = states.clone().filter(|(_, state)| !state.is_known).count() * 4 < open.len();
         let spare = states.filter(|(_, state)| state.phase != Phase::Answering);
-        let oldest = spare.min_by_key(|(_, state)| (state.is_known, state.is_in_use(), state.since));
+        let oldest =
+            spare.min_by_key(|(_, state)| (state.is_in_use(), state.is_known != spares_strangers, state.since));
         let Some(oldest) = oldest.and_then(|(number, _)| open.remove(&number)) else { return false };
         oldest.task.abort();
         true

@@ -2,15 +2,15 @@
 
 use super::headers::{self, Accept, REVISION, SESSION_ID};
 use super::sessions::Entry;
-use super::{Shared, reply};
+use super::{Shared, body, reply};
 use crate::context::Origin;
 use crate::message::{Input, Message};
+use crate::methods;
 use crate::outlet::Outlet;
 use crate::revision::{self, Era, WITH_SESSIONS};
 use crate::rpc::{self, Fault};
 use crate::session::Session;
 use crate::viewer::Viewer;
-use crate::{MAX_MESSAGE, methods};
 use axum::body::Body;
 use axum::http::header::{ALLOW, RETRY_AFTER};
 use axum::http::request::Parts;
@@ -54,7 +54,7 @@ impl Refusal {
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
         let mut response = reply::json(self.0, self.1.body);
-        if self.0 == StatusCode::SERVICE_UNAVAILABLE {
+        if matches!(self.0, StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS) {
             response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("5"));
         }
         response
@@ -123,12 +123,13 @@ impl Transport<'_> {
 
     async fn read_body(&self, body: Body) -> Result<Bytes, Refusal> {
         let patience = self.shared.table.limits.body_timeout;
-        let (status, why) = match tokio::time::timeout(patience, axum::body::to_bytes(body, MAX_MESSAGE)).await {
+        let memory = self.viewer.pass.caller.share.as_ref().map(|share| &share.bodies);
+        let (status, why) = match tokio::time::timeout(patience, body::read(body, memory)).await {
             Ok(Ok(_)) if self.viewer.pass.caller.is_dismissed() => {
                 (StatusCode::UNAUTHORIZED, "the token has been removed".to_owned())
             }
             Ok(Ok(body)) => return Ok(body),
-            Ok(Err(_)) => (StatusCode::PAYLOAD_TOO_LARGE, format!("a message has at most {} MiB", MAX_MESSAGE >> 20)),
+            Ok(Err(refusal)) => refusal,
             Err(_) => (StatusCode::REQUEST_TIMEOUT, format!("a request's body must arrive within {patience:?}")),
         };
         Err(Refusal::invalid(status, None, why))

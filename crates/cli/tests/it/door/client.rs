@@ -12,6 +12,7 @@ const STATELESS: &str = "2026-07-28";
 pub(super) fn http(trusted: &[&str]) -> reqwest::Client {
     let mut roots = rustls::RootCertStore::empty();
     roots.add_parsable_certificates(trusted.iter().map(|file| CertificateDer::from_pem_file(file).unwrap()));
+    #[allow(deprecated, reason = "it takes ring, as the gateway does")]
     let mut tls = rustls::ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
     tls.resumption = rustls::client::Resumption::disabled();
     reqwest::Client::builder().tls_backend_preconfigured(tls).no_proxy().pool_max_idle_per_host(0).build().unwrap()

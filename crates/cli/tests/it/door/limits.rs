@@ -106,6 +106,46 @@ async fn silent_strangers_lock_no_caller_out_and_push_out_no_stream() {
 }
 
 #[tokio::test]
+async fn a_new_connection_takes_the_place_of_an_idle_one_and_not_of_another_that_is_new() {
+    let team = Team::start("limits = { connections = 16, header_timeout = '10m' }").await;
+    let ann = team.member("ann").await;
+    let mut idle = Vec::new();
+    for _ in 0..16 {
+        idle.push(dial(&team, post(&ann, PING, 0)).await);
+        idle.last_mut().unwrap().read_u8().await.unwrap();
+    }
+
+    let mut new = [dial(&team, "").await, dial(&team, "").await];
+    assert_eq!(ann.status().await, 200);
+    for connection in &mut new {
+        connection.write_all(post(&ann, PING, 0).as_bytes()).await.unwrap();
+        assert_eq!(connection.read_u8().await.unwrap(), b'H');
+    }
+    assert_says(rest(idle.remove(0)).await, &["200 OK"]);
+}
+
+#[tokio::test]
+async fn one_callers_unfinished_bodies_hold_a_bounded_amount_of_memory() {
+    let team = Team::start("").await;
+    let (ann, bob) = (team.member("ann").await, team.member("bob").await);
+    let padded = format!("{PING}{}", " ".repeat(15 << 20));
+    let is_taken = async |client: &Client| {
+        let response = client.request(reqwest::Method::POST).body(padded.clone()).send().await;
+        response.is_ok_and(|response| response.status() == 200)
+    };
+
+    let mut unfinished = Vec::new();
+    for _ in 0..8 {
+        unfinished.push(dial(&team, post(&ann, &padded, 1)).await);
+    }
+    eventually("her next large body is refused", async || !is_taken(&ann).await).await;
+    assert_eq!((ann.status().await, is_taken(&bob).await), (200, true));
+
+    unfinished.clear();
+    eventually("it is taken again", async || is_taken(&ann).await).await;
+}
+
+#[tokio::test]
 async fn one_caller_cannot_hold_every_connection() {
     let team = Team::start("limits.connections = 8").await;
     let (ann, bob) = (team.visitor("ann").await, team.visitor("bob").await);

@@ -6,7 +6,7 @@ use crate::gateway::{assert_fails, said};
 use crate::gateway_clients::SDK_2;
 use crate::{assert_says, site};
 use futures_util::future::join_all;
-use mesh_testkit::{Port, Running, Site, Value, json, module, repository};
+use mesh_testkit::{Port, Process, Running, Site, Value, eventually, json, module, repository};
 use std::time::{Instant, SystemTime};
 
 /// What the gateway is said to be known by. Nothing is sent there.
@@ -282,6 +282,17 @@ async fn an_expired_login_ends_its_streams_and_the_next_one_finds_its_session() 
 
     assert_eq!(ann.with_token(&issuer.sign(json!({"jti": "next"})).await).status().await, 200);
     assert_eq!(ann.with_token(&issuer.sign(json!({"sub": "bob"})).await).status().await, 404);
+}
+
+#[tokio::test]
+async fn the_child_of_a_session_that_only_a_group_was_granted_ends_with_it() {
+    let shop = module("shop", &[], "isolate = 'session'\n[[modules.shop.access]]\ncallers = ['group:sso+ops']");
+    let (issuer, team) = Issuer::with_team(&shop).await;
+    let ann = Client::open(&team.url, &issuer.sign(json!({"groups": "ops"})).await).await;
+    let child = Process::living(&said(&ann.call("shop__who", json!({})).await)["pid"]);
+
+    ann.end().await;
+    eventually("its child is gone", async || !child.is_alive()).await;
 }
 
 #[tokio::test]

@@ -64,6 +64,22 @@ async fn a_table_that_cannot_work_is_refused_with_what_to_change() {
 }
 
 #[tokio::test]
+async fn the_offline_check_finds_a_broken_file_and_warns_of_tokens_without_tls() {
+    let site = site();
+    let check = |table: &str| {
+        let file = site.configure(&format!("[gateway]\nlisten = '0.0.0.0:1'\ntokens = 'tokens.toml'\n{table}"));
+        let config = mesh_config::Source { file: Some(file.into()), ..Default::default() }.load().unwrap();
+        mesh_gateway::check_door(&config).map(|warnings| warnings.join("\n")).map_err(|error| error.to_string())
+    };
+    assert_says(check("").unwrap(), &["does not exist", "unencrypted"]);
+
+    add_token(&site, "ann").await;
+    assert_eq!(check("url = 'https://mesh.example/mcp'").unwrap(), "");
+    site.write("tokens.toml", "[tokens.ann]");
+    assert_says(check("").unwrap_err(), &["tokens.toml", "format = 1"]);
+}
+
+#[tokio::test]
 async fn clients_are_told_that_the_bus_is_down_and_served_once_it_is_up() {
     let mut bus = Bus::start().await;
     bus.kill().await;
@@ -180,7 +196,7 @@ async fn a_modules_path_serves_it_under_its_own_names_and_offers_no_more_than_mc
     let shop = Client::stateless(&format!("{url}/shop"), "");
     assert_eq!(shop.tools().await, ["echo", "env"]);
     assert_eq!(shop.ask("tools/call", json!({"name": "who"})).await["error"]["code"], -32602);
-    assert_eq!(shop.ask("resources/read", json!({"uri": "note://a"})).await["error"]["code"], -32601);
+    assert_eq!(shop.send("resources/read", json!({"uri": "note://a"})).await.status(), 404);
 }
 
 #[tokio::test]
