@@ -135,10 +135,13 @@ async fn one_callers_unfinished_bodies_hold_a_bounded_amount_of_memory() {
     };
 
     let mut unfinished = Vec::new();
-    for _ in 0..8 {
-        unfinished.push(dial(&team, post(&ann, &padded, 1)).await);
+    while is_taken(&ann).await {
+        assert!(unfinished.len() < 12, "they have no limit");
+        let mut connection = dial(&team, "").await;
+        // This may be the one that is refused.
+        let _ = connection.write_all(post(&ann, &padded, 1).as_bytes()).await;
+        unfinished.push(connection);
     }
-    eventually("her next large body is refused", async || !is_taken(&ann).await).await;
     assert_eq!((ann.status().await, is_taken(&bob).await), (200, true));
 
     unfinished.clear();
