@@ -72,6 +72,16 @@ impl Viewer {
 
     /// What this caller may see.
     pub(crate) async fn view(&self) -> Arc<Listing> {
+        self.view_within(FRESH).await
+    }
+
+    /// The same, but the nodes are asked only if something is known to have changed. Every client that listens comes
+    /// here at each snapshot, and each launch of a caller's child makes one.
+    pub(crate) async fn last_view(&self) -> Arc<Listing> {
+        self.view_within(Duration::MAX).await
+    }
+
+    async fn view_within(&self, age: Duration) -> Arc<Listing> {
         let directory = &self.gateway.directory;
         directory.settled().await;
 
@@ -80,10 +90,10 @@ impl Viewer {
         if self.gateway.voice != Voice::Delegate || !whole.differs_by_caller {
             return whole;
         }
-        Box::pin(self.own_view()).await
+        Box::pin(self.own_view(age)).await
     }
 
-    async fn own_view(&self) -> Arc<Listing> {
+    async fn own_view(&self, age: Duration) -> Arc<Listing> {
         let (directory, caller) = (&self.gateway.directory, &self.pass.caller);
         let _turn = caller.viewing.lock().await;
 
@@ -95,7 +105,7 @@ impl Viewer {
         let is_current = |view: &&View| {
             (view.whole, view.rule_changes) == (whole, rule_changes)
                 && view.groups == self.pass.groups
-                && (view.asked.elapsed() < FRESH || !has_bus)
+                && (view.asked.elapsed() < age || !has_bus)
         };
         if let Some(view) = caller.views.lock().get(&self.path).filter(is_current) {
             return view.listing.clone();

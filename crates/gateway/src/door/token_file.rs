@@ -158,7 +158,7 @@ pub(super) fn parse(bytes: &[u8]) -> Result<(DocumentMut, Vec<TokenEntry>), Stri
         Some(format) if format > FORMAT => {
             return Err(format!("has format {format}, and this version reads only {FORMAT}; upgrade mesh-tools"));
         }
-        _ => return Err(format!("must begin with `format = {FORMAT}`")),
+        _ => return Err(format!("must begin with `format = {FORMAT}`, a number without quotes")),
     }
     if document.iter().any(|(key, _)| !matches!(key, "format" | "tokens")) {
         return Err("may hold only `format` and a table [tokens.NAME] for each caller".into());

@@ -83,7 +83,7 @@ async fn follow_lists(
 
     async move {
         while changes.changed().await.is_ok() {
-            let view = viewer.view().await;
+            let view = viewer.last_view().await;
             let now = marks(&view, &changes.borrow());
             for (index, list) in LISTS.iter().enumerate() {
                 if now[index] != known[index] && lists.contains(list) {

@@ -37,8 +37,8 @@ async fn a_gateway_without_a_door_is_anonymous_and_adds_nothing_unless_it_is_giv
     let client = Client::open(&url, "").await;
 
     assert_eq!(said(&client.call("shop__who", json!({})).await)["meta"]["mesh/caller"], json!(null));
-    let first = format!("{:?}", sent.next().await).to_lowercase();
-    assert!(["mesh-session", "mesh-caller", "mesh-probe"].iter().all(|header| !first.contains(header)), "{first}");
+    let first = sent.next().await;
+    assert!(["Mesh-Session", "Mesh-Caller", "Mesh-Probe"].iter().all(|name| first.header(name).is_none()), "{first:?}");
 
     let mut named = Session::open(&node.site, &["--as", "ann"]).await;
     assert_eq!(said(&named.call("shop__who", json!({})).await)["meta"]["mesh/caller"], "ann");
