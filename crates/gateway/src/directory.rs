@@ -1,15 +1,16 @@
 //! Keeps what is offered, and the connection to the bus, current. Clients read the listing without waiting for the mesh.
 
-use crate::listing::Listing;
-use crate::revision::Era;
-use crate::{Connect, Selection, survey::Survey};
-use futures_util::stream::{self, BoxStream};
-use futures_util::{FutureExt, StreamExt};
+use crate::snapshot::Snapshot;
+use crate::{Connect, Selection, Voice, survey::Survey};
+use futures_util::{FutureExt, StreamExt, stream};
 use mesh_client::{Client, Error};
 use mesh_protocol::LifecycleEvent;
+use parking_lot::Mutex;
+use std::collections::{HashMap, HashSet};
 use std::{sync::Arc, time::Duration};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
 
 /// A killed node says nothing, and permissions may deny us the lifecycle events.
 const POLL: Duration = Duration::from_secs(5);
@@ -21,37 +22,30 @@ const FIRST_LIST: Duration = Duration::from_secs(5);
 const PAUSE: Duration = Duration::from_millis(100);
 /// How long a call waits for an update before it goes by what is known.
 const PATIENCE: Duration = Duration::from_secs(10);
+/// With events about this many copies between two updates, all are read again.
+const MOST_DOUBTS: usize = 4096;
 
-/// How often each list has changed. The first list is no change.
-#[derive(Debug, Clone, Copy, Default)]
+/// What the lifecycle events have said that no listing shows. It is also sent anew with each snapshot.
+#[derive(Debug, Default)]
 pub(crate) struct Changes {
-    tools: u64,
-    resources: u64,
-    prompts: u64,
-}
-
-impl Changes {
-    /// `list` is `tools`, `resources` or `prompts`.
-    pub(crate) fn of(mut self, list: &str) -> u64 {
-        *self.count(list)
-    }
-
-    fn count(&mut self, list: &str) -> &mut u64 {
-        match list {
-            "resources" => &mut self.resources,
-            "prompts" => &mut self.prompts,
-            _ => &mut self.tools,
-        }
-    }
+    /// How often each module's resources may have changed. It has only modules that are on the mesh.
+    pub(crate) resources: HashMap<String, u64>,
+    /// The same for prompts.
+    pub(crate) prompts: HashMap<String, u64>,
+    /// How often access rules have changed, and when last.
+    rules: u64,
+    rules_changed: Option<Instant>,
 }
 
 struct Shared {
     changes: watch::Sender<Changes>,
     client: watch::Sender<Client>,
     /// `None` until the first list is made.
-    listing: watch::Sender<Option<Arc<Listing>>>,
+    snapshot: watch::Sender<Option<Arc<Snapshot>>>,
     /// When the last finished update began.
     updated: watch::Sender<Instant>,
+    /// The nodes and modules that events have been about since the last update began.
+    doubts: Mutex<HashSet<(String, String)>>,
     wake: Notify,
 }
 
@@ -68,15 +62,16 @@ impl Drop for Directory {
 }
 
 impl Directory {
-    pub(crate) async fn start(connect: Connect, selection: Selection) -> Result<Self, Error> {
+    pub(crate) async fn start(connect: Connect, selection: Selection, voice: Voice) -> Result<Self, Error> {
         let shared = Arc::new(Shared {
             changes: watch::Sender::default(),
             client: watch::Sender::new(connect().await?),
-            listing: watch::Sender::new(None),
+            snapshot: watch::Sender::new(None),
             updated: watch::Sender::new(Instant::now()),
+            doubts: Mutex::default(),
             wake: Notify::new(),
         });
-        let task = tokio::spawn(follow(shared.clone(), connect, selection.clone())).abort_handle();
+        let task = tokio::spawn(follow(shared.clone(), connect, selection.clone(), voice)).abort_handle();
         Ok(Self { shared, selection, task })
     }
 
@@ -89,17 +84,45 @@ impl Directory {
         self.shared.client.subscribe()
     }
 
-    pub(crate) async fn listing(&self) -> Arc<Listing> {
-        let current = self.shared.listing.borrow().clone();
+    /// A connection that can be used now.
+    pub(crate) fn connected_client(&self) -> Result<Client, Error> {
+        let client = self.client();
+        // The connection would keep a call, and run it whenever the bus came back.
+        if !is_connected(&client) {
+            return Err(Error::Bus("unavailable: the gateway has lost the bus, so nothing ran".into()));
+        }
+        Ok(client)
+    }
+
+    pub(crate) async fn snapshot(&self) -> Arc<Snapshot> {
+        let current = self.shared.snapshot.borrow().clone();
         match current {
-            Some(listing) => listing,
-            None => Box::pin(self.first_listing()).await,
+            Some(snapshot) => snapshot,
+            None => Box::pin(self.first_snapshot()).await,
         }
     }
 
-    async fn first_listing(&self) -> Arc<Listing> {
-        let mut listing = self.shared.listing.subscribe();
-        listing.wait_for(Option::is_some).await.ok().and_then(|listing| listing.clone()).unwrap_or_default()
+    async fn first_snapshot(&self) -> Arc<Snapshot> {
+        let mut snapshot = self.shared.snapshot.subscribe();
+        snapshot.wait_for(Option::is_some).await.ok().and_then(|snapshot| snapshot.clone()).unwrap_or_default()
+    }
+
+    pub(crate) fn rule_changes(&self) -> u64 {
+        self.shared.changes.borrow().rules
+    }
+
+    /// Waits until the snapshot is newer than the last change of access rules, which may have restricted a module.
+    pub(crate) async fn settled(&self) {
+        let Some(changed) = self.shared.changes.borrow().rules_changed else { return };
+        if *self.shared.updated.borrow() <= changed {
+            let mut updated = self.shared.updated.subscribe();
+            let _ = Box::pin(timeout(PATIENCE, updated.wait_for(|began| *began > changed))).await;
+        }
+    }
+
+    /// Keeps the snapshot as it is from now on.
+    pub(crate) fn freeze(&self) {
+        self.task.abort();
     }
 
     /// Waits for an update that begins after now.
@@ -115,43 +138,54 @@ impl Directory {
 }
 
 impl Shared {
-    fn note_change(&self, list: &str) {
-        self.changes.send_modify(|changes| *changes.count(list) += 1);
+    fn show(&self, snapshot: Snapshot) {
+        let whole = snapshot.whole.clone();
+        self.snapshot.send_replace(Some(Arc::new(snapshot)));
+        self.changes.send_modify(|changes| {
+            changes.resources.retain(|module, _| whole.modules.contains_key(module));
+            changes.prompts.retain(|module, _| whole.modules.contains_key(module));
+        });
     }
 
-    fn show(&self, listing: Listing) {
-        let listing = Arc::new(listing);
-        let Some(old) = self.listing.send_replace(Some(listing.clone())) else { return };
-
-        if [Era::Sessions, Era::Stateless].iter().any(|era| old.tools_result(*era) != listing.tools_result(*era)) {
-            self.note_change("tools");
-        }
-        for list in ["resources", "prompts"] {
-            if old.offering(list).ne(listing.offering(list)) {
-                self.note_change(list);
-            }
-        }
-    }
-
-    /// Takes in a lifecycle event, and says whether the module's entry may have changed with it.
-    fn handle_event(&self, message: &async_nats::Message, survey: &mut Survey) -> bool {
-        let [module, _lifecycle, node, ..] = message.subject.rsplit('.').collect::<Vec<_>>()[..] else { return false };
+    fn handle_event(&self, message: &async_nats::Message) {
+        let [module, _lifecycle, node, ..] = message.subject.rsplit('.').collect::<Vec<_>>()[..] else { return };
         let event = serde_json::from_slice::<LifecycleEvent>(&message.payload).unwrap_or_default().event;
 
-        let listing = self.listing.borrow().clone().unwrap_or_default();
-        for list in ["resources", "prompts"] {
-            if (event == list || event == "swap")
-                && listing.modules.get(module).is_some_and(|module| module.offers(list))
-            {
-                self.note_change(list);
+        let snapshot = self.snapshot.borrow().clone().unwrap_or_default();
+        let touches = |list: &str| {
+            (event == list || event == "swap" || event == "access")
+                && snapshot.whole.modules.get(module).is_some_and(|module| module.offers(list))
+        };
+        self.changes.send_if_modified(|changes| {
+            for (list, counts) in [("resources", &mut changes.resources), ("prompts", &mut changes.prompts)] {
+                if touches(list) {
+                    *counts.entry(module.to_owned()).or_default() += 1;
+                }
             }
-        }
+            if event == "access" {
+                changes.rules += 1;
+                changes.rules_changed = Some(Instant::now());
+            }
+            event == "access" || touches("resources") || touches("prompts")
+        });
 
-        let concerns_entry = !matches!(event.as_str(), "resources" | "prompts");
-        if concerns_entry {
-            survey.doubt(node, module);
+        if !matches!(event.as_str(), "resources" | "prompts") {
+            let mut doubts = self.doubts.lock();
+            if doubts.len() < MOST_DOUBTS {
+                doubts.insert((node.to_owned(), module.to_owned()));
+            }
+            self.wake.notify_one();
         }
-        concerns_entry
+    }
+
+    fn hand_doubts_to(&self, survey: &mut Survey) {
+        let doubts = std::mem::take(&mut *self.doubts.lock());
+        if doubts.len() >= MOST_DOUBTS {
+            survey.doubt_all();
+        }
+        for (node, module) in doubts {
+            survey.doubt(&node, &module);
+        }
     }
 }
 
@@ -159,19 +193,26 @@ pub(crate) fn is_connected(client: &Client) -> bool {
     client.nats().connection_state() == async_nats::connection::State::Connected
 }
 
-async fn lifecycle(client: &Client) -> BoxStream<'static, async_nats::Message> {
+/// In a task of its own, so that a change of access rules is known at once, even in the middle of an update.
+async fn hear_lifecycle(client: &Client, shared: Arc<Shared>) -> AbortOnDropHandle<()> {
     let events = client.nats().subscribe(client.subjects().lifecycle("*", "*")).await;
-    stream::iter(events).flatten().chain(stream::pending()).boxed()
+    let mut events = stream::iter(events).flatten();
+    AbortOnDropHandle::new(tokio::spawn(async move {
+        while let Some(event) = events.next().await {
+            shared.handle_event(&event);
+        }
+    }))
 }
 
-async fn follow(shared: Arc<Shared>, connect: Connect, selection: Selection) {
+async fn follow(shared: Arc<Shared>, connect: Connect, selection: Selection, voice: Voice) {
     let mut client = shared.client.borrow().clone();
-    let mut events = lifecycle(&client).await;
+    let mut _hearing = hear_lifecycle(&client, shared.clone()).await;
     let (mut survey, mut trouble) = (Survey::default(), None);
     let mut unmatched = Vec::new();
     let (started, mut reread) = (Instant::now(), Instant::now());
     loop {
         let began = Instant::now();
+        shared.hand_doubts_to(&mut survey);
         if reread.elapsed() > REREAD {
             reread = began;
             survey.doubt_all();
@@ -191,11 +232,12 @@ async fn follow(shared: Arc<Shared>, connect: Connect, selection: Selection) {
             };
             if let Some(successor) = successor {
                 client = successor;
-                events = lifecycle(&client).await;
+                _hearing = hear_lifecycle(&client, shared.clone()).await;
                 shared.client.send_replace(client.clone());
                 survey.doubt_all();
             }
-            survey.update(&client, &selection).await
+            let surveyor = if voice == Voice::Delegate { client.unfiltered() } else { client.clone() };
+            survey.update(&surveyor, &selection).await
         };
         let cause = update.await.err().map(|error| error.to_string());
         if let Some(cause) = cause.as_ref().filter(|_| cause != trouble) {
@@ -203,11 +245,12 @@ async fn follow(shared: Arc<Shared>, connect: Connect, selection: Selection) {
         }
         trouble = cause;
 
-        let first = shared.listing.borrow().is_none();
+        let first = shared.snapshot.borrow().is_none();
         let held_back = first && (survey.awaits_tools() || trouble.is_some()) && started.elapsed() < FIRST_LIST;
         // A bus that went away during the update says nothing about the nodes.
         if !held_back && (first || (is_connected(&client) && survey.take_changed())) {
-            let listing = Listing::new(survey.copies(), &selection);
+            let snapshot = survey.snapshot(&selection);
+            let listing = &snapshot.whole;
             if first && listing.tools.is_empty() {
                 tracing::warn!(target: "mesh", "there are no tools to offer yet; `mesh-tools ls` shows the mesh's");
             }
@@ -215,25 +258,13 @@ async fn follow(shared: Arc<Shared>, connect: Connect, selection: Selection) {
             for pattern in unmatched.iter().filter(|pattern| !known.contains(pattern)) {
                 tracing::warn!(target: "mesh", "--only {pattern:?} matches no tool; `mesh-tools ls` shows the mesh's");
             }
-            shared.show(listing);
+            shared.show(snapshot);
         }
         shared.updated.send_replace(began);
 
-        let mut due = std::pin::pin!(sleep(if held_back { Duration::ZERO } else { POLL }));
-        loop {
-            let needs_update = tokio::select! {
-                Some(event) = events.next() => shared.handle_event(&event, &mut survey),
-                () = shared.wake.notified() => true,
-                () = &mut due => true,
-            };
-            if needs_update {
-                break;
-            }
-        }
-
+        let _ = timeout(if held_back { Duration::ZERO } else { POLL }, shared.wake.notified()).await;
         sleep(PAUSE).await;
-        while let Some(event) = events.next().now_or_never().flatten() {
-            shared.handle_event(&event, &mut survey);
-        }
+        // The next update also serves whoever has asked during the pause.
+        shared.wake.notified().now_or_never();
     }
 }
