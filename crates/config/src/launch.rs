@@ -151,10 +151,13 @@ impl Launch {
         vec![("env", json!(env)), ("env_file", json!(env_file)), ("inherit_env", json!(self.inherit))]
     }
 
+    pub(crate) fn program(&self, scope: Scope) -> Result<OsString, String> {
+        Scope { dir: &self.command.base, ..scope }.program(&self.command.template)
+    }
+
     pub(crate) fn evaluate(&self, scope: Scope, module: &str, node: &str) -> Result<Invocation, String> {
         let at = |key: &str, problem: String| format!("{}.{key}: {problem}", self.at);
-        let program = Scope { dir: &self.command.base, ..scope }.program(&self.command.template);
-        let program = program.map_err(|problem| at("command", problem))?;
+        let program = self.program(scope).map_err(|problem| at("command", problem))?;
 
         let mut size = 0;
         let mut expand = |template: &Template, secrets: &mut Vec<String>| {

@@ -5,7 +5,7 @@
 use crate::command::Command;
 use crate::secrets::Secrets;
 use crate::shared::Shared;
-use crate::version::{Inputs, LaunchError, Resolved, Snapshot, Version, store, watch};
+use crate::version::{Inputs, LaunchError, Resolved, Snapshot, Version, program_of_callers, store, watch};
 use mesh_config::Start;
 use mesh_mcp::Listing;
 use mesh_process::{FileAccess, Launch, with_files};
@@ -89,7 +89,10 @@ fn resolve_and_watch(
     let resolved = version.resolve(&shared.node, files);
 
     // A version that cannot be launched is watched too, since a new file may mend it.
-    let paths = version.watched_paths(resolved.as_ref().ok().and_then(Resolved::program));
+    let paths = match &resolved {
+        Ok(resolved) => version.watched_paths(resolved.program()),
+        Err(_) => version.watched_paths(program_of_callers(version.config(), files).as_deref()),
+    };
     if !paths.is_empty() {
         let (module, changed) = (Arc::downgrade(shared), Arc::downgrade(version));
         let watch = watch::watch_with(paths, files, move || {

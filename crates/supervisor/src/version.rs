@@ -11,7 +11,7 @@ pub mod watch;
 
 pub(crate) use admission::Admission;
 pub(crate) use files::Snapshot;
-pub(crate) use resolved::{Inputs, Resolved};
+pub(crate) use resolved::{Inputs, Resolved, program_of_callers};
 pub(crate) use versions::{FileChange, Versions};
 
 use crate::context::NodeContext;

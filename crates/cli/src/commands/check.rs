@@ -23,6 +23,10 @@ pub(super) fn run(mesh: &Mesh) -> Outcome {
     {
         errors.push(format!("audit.file: there is no folder {}", folder.display()));
     }
+    match mesh_gateway::check_door(&config) {
+        Ok(more) => warnings.extend(more),
+        Err(error) => errors.push(format!("gateway: {error}")),
+    }
     let mut launchable = 0;
 
     let checker = Checker {

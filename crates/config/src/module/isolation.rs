@@ -1,12 +1,13 @@
 //! A child for each caller or session, and the `${caller}` in its settings.
 
 use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use super::ModuleConfig;
 use crate::ConfigError;
-use crate::environment::Environment;
+use crate::environment::{self, Environment};
 use crate::section::Section;
 use crate::template::Scope;
 
@@ -60,6 +61,12 @@ impl ModuleConfig {
         self.depends_on_caller
     }
 
+    /// What `command` names, which is the same for all callers and is known though the rest of a launch may fail.
+    #[doc(hidden)]
+    pub fn program(&self) -> Option<OsString> {
+        self.launch.program(self.launch.scope(&environment::current(), &self.dir)).ok()
+    }
+
     /// The secret files of all its callers, as paths for [`callers_files`].
     pub(super) fn secret_files_of_any_caller(&self, env: &Environment) -> Vec<PathBuf> {
         let mut variables = self.launch.variables.clone();
@@ -75,7 +82,7 @@ impl ModuleConfig {
         if self.isolate.is_none() {
             // Without `isolate` it is a variable of the environment like any other, but hardly ever meant as one.
             if let Some((key, template)) = user
-                && !module.env.contains_key(std::ffi::OsStr::new(CALLER))
+                && !module.env.contains_key(OsStr::new(CALLER))
                 && template.source().contains("${caller}")
             {
                 return Err(module.error(key, r#"has ${caller}, which needs isolate = "caller" or "session""#));

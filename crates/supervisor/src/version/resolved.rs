@@ -231,6 +231,13 @@ impl Resolved {
     }
 }
 
+/// The program that callers' children will run, for a module whose settings cannot be read for `_node`.
+pub(crate) fn program_of_callers(config: &ModuleConfig, files: &FileAccess) -> Option<PathBuf> {
+    let mut launch = Launch::new(config.program().filter(|_| config.depends_on_caller())?);
+    launch.env.extend(std::env::var_os("PATH").map(|path| ("PATH".into(), path)));
+    find_program(&launch, files).ok()?
+}
+
 fn find_program(launch: &Launch, files: &FileAccess) -> Result<Option<PathBuf>, FileError> {
     let named = Path::new(&launch.program);
     if named.is_absolute() {

@@ -77,10 +77,12 @@ async fn act_as_operator(bus: &Bus) {
 async fn assert_nothing_was_refused(bus: &Bus, node: &Node) {
     let own_log = node.stop().await.stderr;
     assert_eq!(own_log.matches("mesh.mcp.").count(), 1, "{own_log}");
-    assert_says(own_log, &["serves tools alone", "config permissions"]);
+    assert_eq!(own_log.matches("mesh.as.").count(), 1, "{own_log}");
+    assert_says(own_log, &["serves tools alone", "serves no named caller", "config permissions"]);
 
     let log = bus.server().log();
-    assert!(log.lines().all(|line| !line.contains("Violation") || line.contains("\"mesh.mcp.")), "{log}");
+    let is_new = |line: &str| line.contains("\"mesh.mcp.") || line.contains("\"mesh.as.");
+    assert!(log.lines().all(|line| !line.contains("Violation") || is_new(line)), "{log}");
 }
 
 #[tokio::test]

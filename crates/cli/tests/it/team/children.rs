@@ -84,7 +84,7 @@ async fn a_missing_secret_or_a_crash_fails_that_caller_alone_and_is_told_to_nobo
         assert_says(crashed.failure("exited"), &["private ***"]);
     }
     assert_eq!(child_of(&node, "bob").await.pid(), bob.pid());
-    node.site.cli(&["health"]).await.ok();
+    node.site.cli(&["health", "--node", "alpha"]).await.ok();
 
     let shown = request_as(&node, "bob", "tools.shop", &[], Value::Null).await;
     assert_eq!((&shown.ok()["state"], &shown.ok()["error"]), (&json!("ready"), &Value::Null));

@@ -76,14 +76,10 @@ async fn a_role_speaks_only_as_its_name_and_reads_only_its_own_replies() {
 
     let nobody =
         "mesh.node.alpha.ctl.status mesh.audit.alpha mesh.event.shop.x _INBOX_as.ann.x mesh.node.alpha.answer.1";
-    let private = "_INBOX_as.> _INBOX_as.b%2Eb.> mesh.as.*.tool.shop.> mesh.as.ann.tool.shop.> mesh.audit.* >";
+    let private = "_INBOX_as.> _INBOX_as.dee.> mesh.as.*.tool.shop.> mesh.as.ann.tool.shop.> mesh.audit.* >";
     for (user, publish, subscribe) in [
-        (
-            "ann",
-            "mesh.tool.shop.who mesh.as.b%2Eb.tool.shop.who mesh.as.gateway.tool.shop.who",
-            "_INBOX.> mesh.event.>",
-        ),
-        ("other", "mesh.as.b%2Eb.tool.shop.who", "_INBOX_as.gateway.> mesh.node.*.lifecycle.*"),
+        ("ann", "mesh.tool.shop.who mesh.as.b_b.tool.shop.who mesh.as.gateway.tool.shop.who", "_INBOX.> mesh.event.>"),
+        ("bob", "mesh.as.b_b.tool.shop.who", "_INBOX_as.gateway.> mesh.node.*.lifecycle.*"),
         ("gateway", "mesh.tool.shop.who mesh.as.ann.tool.shop.who", "_INBOX.> _INBOX_as.ann.>"),
         ("caller", "mesh.as.ann.tool.shop.who mesh.as.gateway.tool.shop.who", "_INBOX_as.gateway.>"),
     ] {

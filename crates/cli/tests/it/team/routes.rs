@@ -137,7 +137,7 @@ async fn every_list_and_hint_shows_only_what_a_rule_could_grant() {
         node.site.cli(&["ls", "shop", "--as", "ann"]).await.ok(),
         &["who", "greet", "mesh.as.ann.seat.mailer.send"],
     );
-    for command in [&["logs", "shop"][..], &["calls", "shop"], &["restart", "shop"], &["health"]] {
+    for command in [&["logs", "shop"][..], &["calls", "shop"], &["restart", "shop"], &["health", "--node", "alpha"]] {
         node.site.cli(command).await.ok();
     }
 }
