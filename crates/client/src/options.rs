@@ -37,6 +37,8 @@ pub(crate) struct Options {
     /// Where the child of the client's [session](crate::Session) is, if the call goes to one.
     pub(crate) place: Option<Box<Place>>,
     pub(crate) skips_probe: bool,
+    /// Nobody would hear of it if it were told that the session is lost.
+    pub(crate) is_background: bool,
     pub(crate) more_headers: Vec<(String, String)>,
 }
 
@@ -55,6 +57,7 @@ impl Options {
             session: None,
             place: None,
             skips_probe: false,
+            is_background: false,
             more_headers: Vec::new(),
         }
     }

@@ -8,7 +8,7 @@ use crate::question::{Notification, Question};
 use crate::{Client, Error, header};
 use bytes::Bytes;
 use mesh_mcp::json;
-use mesh_protocol::{LogLevel, State, ToolEntry};
+use mesh_protocol::{ErrorKind, LogLevel, State, ToolEntry};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::time::Duration;
 
@@ -179,6 +179,21 @@ impl<'a> Request<'a> {
                 },
                 Step::Done(outcome) => return outcome,
             }
+        }
+    }
+
+    /// For a list or a subscription, whose failures often reach nobody. If the session turns out to be lost, this is sent
+    /// again, and the session's next call is told instead.
+    pub(crate) async fn send_in_background(mut self, params: String) -> Result<Reply, Error> {
+        self.options.is_background = true;
+        let again = Self::new(self.client, self.options.clone());
+
+        match (self.send(params.clone()).await, &again.client.speaker().session) {
+            (Err(Error::Failed(loss)), Some(session)) if loss.kind == ErrorKind::SessionLost => {
+                session.keep_untold(&again.options.name, loss);
+                again.send(params).await
+            }
+            (outcome, _) => outcome,
         }
     }
 

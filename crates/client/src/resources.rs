@@ -72,8 +72,8 @@ impl Client {
         let mut size = 0;
 
         for _ in 0..MOST_PAGES {
-            let reply =
-                self.mcp(module, method.name()).at(node.as_deref()).wanting(wanted).send(params.finish()).await?;
+            let request = self.mcp(module, method.name()).at(node.as_deref()).wanting(wanted);
+            let reply = request.send_in_background(params.finish()).await?;
             size += reply.body.len();
             if size > LARGEST_LIST {
                 break;

@@ -2,7 +2,7 @@
 //! one node, so the session's calls must all go there.
 
 use crate::Error;
-use mesh_protocol::is_session_id;
+use mesh_protocol::{Failure, is_session_id};
 use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -25,9 +25,11 @@ struct Places {
     by_module: HashMap<String, Place>,
     /// The module that has answered for each seat.
     holders: HashMap<String, String>,
+    /// By module: a loss that only a request in the background has heard of.
+    untold: HashMap<String, Failure>,
 }
 
-/// Where a session's calls to one module go. With neither member, the module has no child for each session.
+/// Where a session's calls to one module go. With no node and no child, the module has no child for each session.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Place {
     pub(crate) module: String,
@@ -116,6 +118,17 @@ impl Session {
         if places.by_module.get(&lost.module).is_some_and(|known| known.child == lost.child) {
             places.by_module.remove(&lost.module);
         }
+    }
+
+    /// Keeps a loss for the session's next call to that module.
+    pub(crate) fn keep_untold(&self, module: &str, loss: Failure) {
+        self.0.places.lock().untold.insert(module.to_owned(), loss);
+    }
+
+    /// `name` is a seat's or a module's.
+    pub(crate) fn take_untold(&self, is_seat: bool, name: &str) -> Option<Failure> {
+        let Places { holders, untold, .. } = &mut *self.0.places.lock();
+        untold.remove(if is_seat { holders.get(name)?.as_str() } else { name })
     }
 
     /// The node has left a call unanswered. Any node may get the next, and says so unless it has the child.

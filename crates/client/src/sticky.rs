@@ -25,7 +25,13 @@ impl Client {
 
 /// Addresses a call to the session's child, if the module has one for each session.
 pub(crate) async fn locate(client: &Client, session: &Session, options: &mut Options) -> Result<(), Error> {
-    let mut place = session.place(options.target == Target::Seat, &options.name);
+    let is_seat = options.target == Target::Seat;
+    if !options.is_background
+        && let Some(loss) = session.take_untold(is_seat, &options.name)
+    {
+        return Err(loss.into());
+    }
+    let mut place = session.place(is_seat, &options.name);
 
     // Two first calls at once could reach two nodes, so the node is chosen before either is sent.
     if place.is_none() && !options.skips_probe && options.node.is_none() && session.header().is_some() {

@@ -62,7 +62,7 @@ impl Renewal {
     async fn send(&self, method: Method) -> Result<Option<String>, Error> {
         let wanted = Wanted { notifications: true, session: Some(self.session), ..Wanted::default() };
         let request = self.client.mcp(&self.module, method.name()).at(self.pinned.as_deref().or(self.node.as_deref()));
-        Ok(request.wanting(wanted).send(self.params.clone()).await?.node)
+        Ok(request.wanting(wanted).send_in_background(self.params.clone()).await?.node)
     }
 
     async fn run(mut self, mut dropped: oneshot::Receiver<()>) {

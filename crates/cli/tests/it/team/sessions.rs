@@ -173,3 +173,20 @@ async fn each_session_gets_the_questions_of_its_own_child_whatever_others_leave_
     };
     join_all(["one", "two", "three"].map(ask)).await;
 }
+
+#[tokio::test]
+async fn a_list_or_a_subscription_does_not_use_up_the_news_of_a_loss() {
+    let (bus, node) = shop(&OLD, ISOLATE).await;
+    let client = Client::connect(&bus.url()).await.unwrap().with_session(&Session::new());
+    let crash = async || client.tool("shop", "crash").call::<Value>(&json!({})).await.unwrap_err();
+
+    crash().await;
+    assert_eq!(client.resources("shop").await.unwrap().len(), 2);
+    assert_lost(who(&client).await);
+
+    let _subscription = client.subscribe("shop", "note://a").await.unwrap();
+    crash().await;
+    node.journal("shop").await_received("resources/subscribe", 2).await;
+    assert_lost(who(&client).await);
+    who(&client).await.unwrap();
+}
