@@ -32,13 +32,12 @@ pub(crate) struct Facts<'a> {
 impl When {
     pub(crate) fn new(condition: &Condition) -> Self {
         let references = condition.program.references();
-        let reads = |name: &str| references.has_variable(name) || references.has_variable(format!(".{name}"));
         Self {
-            reads_caller: reads("caller"),
-            reads_groups: reads("groups"),
-            reads_tool: reads("tool"),
-            reads_args: reads("args"),
-            reads_annotations: reads("annotations"),
+            reads_caller: references.has_variable("caller"),
+            reads_groups: references.has_variable("groups"),
+            reads_tool: references.has_variable("tool"),
+            reads_args: references.has_variable("args"),
+            reads_annotations: references.has_variable("annotations"),
             condition: condition.clone(),
         }
     }

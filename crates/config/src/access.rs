@@ -1,18 +1,16 @@
 //! A module's access rules, as they are written. They are no part of its settings, so a change to them is no swap.
 
-use std::sync::Arc;
+mod condition;
+
+pub use condition::Condition;
+
 use std::time::Duration;
 
-use cel::Program;
-use cel::common::ast::Expr;
 use glob::Pattern;
 
 use crate::ConfigError;
 use crate::section::Section;
 use crate::values::{parse_caller_name, parse_duration, parse_glob};
-
-const VARIABLES: [&str; 5] = ["caller", "groups", "tool", "args", "annotations"];
-const LONGEST_CONDITION: usize = 4096;
 
 /// One `[[modules.NAME.access]]` table.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,23 +36,6 @@ pub enum CallerPattern {
     Name(Pattern),
     Group(Pattern),
 }
-
-/// A rule's `when`, parsed.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-#[doc(hidden)]
-pub struct Condition {
-    pub source: String,
-    pub program: Arc<Program>,
-}
-
-impl PartialEq for Condition {
-    fn eq(&self, other: &Self) -> bool {
-        self.source == other.source
-    }
-}
-
-impl Eq for Condition {}
 
 /// So many calls in so much time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,7 +69,7 @@ impl Rule {
             resources: rule.list("resources", parse_glob)?,
             prompts: rule.list("prompts", parse_glob)?,
             read_only: rule.flag("read_only")?,
-            when: rule.optional("when", parse_condition)?,
+            when: rule.optional("when", Condition::parse)?,
             rate: rule.optional("rate", parse_rate)?,
         })
     }
@@ -109,43 +90,6 @@ fn parse_caller_pattern(text: &str) -> Result<CallerPattern, String> {
         parse_caller_name(text).map_err(|problem| format!("{problem}; a group is written group:NAME"))?;
     }
     parse_glob(text).map(CallerPattern::Name)
-}
-
-fn parse_condition(text: &str) -> Result<Condition, String> {
-    if text.len() > LONGEST_CONDITION {
-        return Err(format!("is longer than {LONGEST_CONDITION} bytes"));
-    }
-    let program = Program::compile(text).map_err(|errors| match errors.errors.first() {
-        Some(error) => format!("is no CEL: {} (line {}, column {})", error.msg, error.pos.0, error.pos.1),
-        None => "is no CEL".to_owned(),
-    })?;
-
-    if let Some(unknown) = unknown_variable(program.expression(), &[]) {
-        return Err(format!("uses `{unknown}`, but the variables are {}; a string needs quotes", VARIABLES.join(", ")));
-    }
-    Ok(Condition { source: text.to_owned(), program: Arc::new(program) })
-}
-
-/// A misspelt variable would fail at every call, and so grant nothing without a word. `bound` are those of macros.
-fn unknown_variable(expression: &cel::IdedExpr, bound: &[&str]) -> Option<String> {
-    const TYPES: [&str; 10] = ["bool", "bytes", "double", "int", "list", "map", "null_type", "string", "type", "uint"];
-
-    match &expression.expr {
-        Expr::Ident(name) => {
-            let mut known = VARIABLES.iter().chain(&TYPES).chain(bound);
-            (!name.starts_with('@') && !known.any(|known| known == name)).then(|| name.clone())
-        }
-        Expr::Select(select) => unknown_variable(&select.operand, bound),
-        Expr::Call(call) => {
-            call.target.as_deref().into_iter().chain(&call.args).find_map(|part| unknown_variable(part, bound))
-        }
-        Expr::List(list) => list.elements.iter().find_map(|element| unknown_variable(element, bound)),
-        Expr::Comprehension(each) => {
-            let inner = [bound, &[each.iter_var.as_str(), each.iter_var2.as_deref().unwrap_or_default()]].concat();
-            unknown_variable(&each.iter_range, bound).or_else(|| unknown_variable(&each.loop_step, &inner))
-        }
-        _ => None,
-    }
 }
 
 fn parse_rate(text: &str) -> Result<Rate, String> {

@@ -88,7 +88,7 @@ impl Source {
             overrides::set(root, &["bus", "url"], "NATS_URL", &url.to_string_lossy());
         }
         for Override { variable, key, value } in settings {
-            match overrides::locate(key, keys::ROOT, None) {
+            match overrides::locate(key, keys::ROOT, Some(root)) {
                 Some(parts) => overrides::set(root, &parts, variable, value),
                 None if key.contains("__") => notes.push(format!("{variable} is ignored: it names no key")),
                 // Kubernetes sets such variables for a service named mesh-tools.
