@@ -65,7 +65,7 @@ impl Audit {
     }
 
     /// `module` is `None` for a call that named none.
-    pub(crate) fn record_call(&self, module: Option<Arc<str>>, record: &CallRecord<'_>, audited: Box<Audited>) {
+    pub(crate) fn record_call(&self, module: Option<Arc<str>>, record: &CallRecord<'_>, audited: Audited) {
         let what = match record.method {
             Some(method) => What::Method(method),
             None => What::Tool(record.tool[..record.tool.floor_char_boundary(entry::LONGEST_NAME)].into()),
@@ -90,7 +90,7 @@ impl Audit {
         duration: Duration,
         trace_id: Option<Box<str>>,
     ) {
-        let mut audited = Box::<Audited>::default();
+        let mut audited = Audited::default();
         audited.trace_id = trace_id;
         let module = Some(module).filter(|name| !name.is_empty()).map(Arc::from);
         let what = What::Command(verb.into());

@@ -191,7 +191,7 @@ impl Ingress {
                 }
                 _ => (None, record),
             };
-            self.audit.record_call(module.map(|name| format!("{name:.64}").into()), &record, audited);
+            self.audit.record_call(module.map(|name| format!("{name:.64}").into()), &record, *audited);
         }
 
         if let Some(to) = reply_to {

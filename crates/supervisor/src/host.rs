@@ -33,7 +33,7 @@ pub trait Host: Send + Sync + 'static {
 
     /// A call that was marked for the audit log has been answered.
     #[doc(hidden)]
-    fn audit(&self, _record: &CallRecord<'_>, _audited: Box<Audited>) {}
+    fn audit(&self, _record: &CallRecord<'_>, _audited: Audited) {}
 
     /// Other settings have come into force.
     #[doc(hidden)]

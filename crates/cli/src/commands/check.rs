@@ -2,7 +2,7 @@
 
 use super::{Outcome, verdict};
 use crate::{mesh::Mesh, output};
-use mesh_config::{Environment, ModuleConfig};
+use mesh_config::{Config, Environment, ModuleConfig};
 use mesh_process::{HiddenFiles, Launch};
 use mesh_protocol::NODE_CALLER;
 use mesh_supervisor::NodeContext;
@@ -17,15 +17,10 @@ pub(super) fn run(mesh: &Mesh) -> Outcome {
 
     let mut warnings = [config.notes.clone(), config.warnings()].concat();
     let mut errors = Vec::from_iter(mesh_runtime::check_bus(&config.bus).err().map(|error| format!("bus: {error}")));
-    if let Some(folder) = config.audit.as_ref().and_then(|audit| audit.file.as_ref()?.parent())
-        && !folder.is_dir()
-        && !config.state_dir.starts_with(folder)
-    {
-        errors.push(format!("audit.file: there is no folder {}", folder.display()));
-    }
-    match mesh_gateway::check_door(&config) {
+    errors.extend(check_audit_file(&config).err());
+    match check_gateway(&config) {
         Ok(more) => warnings.extend(more),
-        Err(error) => errors.push(format!("gateway: {error}")),
+        Err(error) => errors.push(error),
     }
     let mut launchable = 0;
 
@@ -63,6 +58,24 @@ pub(super) fn run(mesh: &Mesh) -> Outcome {
         output::print(format!("{launchable} of {} modules can be launched", config.modules.len()))?;
     }
     verdict(errors.is_empty())
+}
+
+fn check_audit_file(config: &Config) -> Result<(), String> {
+    let Some(folder) = config.audit.as_ref().and_then(|audit| audit.file.as_ref()?.parent()) else { return Ok(()) };
+
+    // A node makes its state folder before it opens the file.
+    if folder.is_dir() || config.state_dir.starts_with(folder) {
+        return Ok(());
+    }
+    Err(format!("audit.file: there is no folder {}", folder.display()))
+}
+
+/// Returns the gateway's warnings.
+fn check_gateway(config: &Config) -> Result<Vec<String>, String> {
+    if let Some(auth) = config.gateway.as_ref().and_then(|gateway| gateway.bus.as_ref()) {
+        mesh_runtime::check_credentials(auth).map_err(|cause| format!("gateway.bus: {cause}"))?;
+    }
+    mesh_gateway::check_door(config).map_err(|error| format!("gateway: {error}"))
 }
 
 /// What is read once for all modules, so that the check grows in proportion to their number.

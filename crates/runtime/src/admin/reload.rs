@@ -192,6 +192,8 @@ fn needs_restart(old: &Config, new: &Config) -> Vec<String> {
         ("events.replicas", old.events.replicas != new.events.replicas),
         ("events.publish_timeout", old.events.publish_timeout != new.events.publish_timeout),
         ("audit", old.audit != new.audit),
+        // The node takes these at once, but its gateway keeps the names that no token may have.
+        ("callers.delegates", old.gateway.is_some() && old.callers.delegates != new.callers.delegates),
     ];
     let changed = keys.into_iter().filter(|(_, changed)| *changed).map(|(key, _)| key.to_owned());
     changed.chain(GatewayConfig::needs_restart(old.gateway.as_ref(), new.gateway.as_ref())).collect()

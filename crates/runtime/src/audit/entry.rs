@@ -27,7 +27,7 @@ pub(super) struct Entry {
     pub(super) what: What,
     pub(super) failure: Option<ErrorKind>,
     pub(super) duration: Duration,
-    pub(super) audited: Box<Audited>,
+    pub(super) audited: Audited,
 }
 
 #[derive(Clone)]

@@ -125,7 +125,7 @@ impl Host for ModuleHost {
         self.announce(list, None, &format!("its {list} have changed"));
     }
 
-    fn audit(&self, record: &CallRecord<'_>, audited: Box<Audited>) {
+    fn audit(&self, record: &CallRecord<'_>, audited: Audited) {
         self.module.audit.record_call(Some(self.module.name.clone()), record, audited);
     }
 

@@ -96,7 +96,7 @@ impl DispatcherHandle {
         let record = CallRecord { origin: &origin, tool: &tool, method, duration: now - arrived, failure };
         self.shared.stats.lock().record(&record);
         if let Some(audited) = audited {
-            self.shared.host.audit(&record, audited);
+            self.shared.host.audit(&record, *audited);
         }
     }
 
