@@ -8,6 +8,9 @@ use std::sync::{Arc, LazyLock};
 /// CEL's functions, which take far longer to gather than a condition does to evaluate.
 static LIBRARY: LazyLock<Arc<Env>> = LazyLock::new(|| Arc::new(Env::stdlib()));
 
+/// How often a condition's innermost loop may run for one call. It runs on the thread that serves every call.
+const MOST_STEPS: f64 = 20_000.0;
+
 /// A condition, and which variables it reads. Only those are made for it.
 pub(crate) struct When {
     condition: Condition,
@@ -42,6 +45,19 @@ impl When {
         }
     }
 
+    /// Refuses arguments that its loops would take too long over. The error follows "the arguments".
+    pub(crate) fn check_size(&self, args: &Value) -> Result<(), String> {
+        if self.condition.loops == 0 {
+            return Ok(());
+        }
+
+        let most = MOST_STEPS.powf(f64::from(self.condition.loops).recip()) as usize;
+        if widest(args) > most {
+            return Err(format!("cannot be judged: an array or object has more than {most} members"));
+        }
+        Ok(())
+    }
+
     /// The error says why it has no value.
     pub(crate) fn evaluate(&self, facts: Facts<'_>) -> Result<bool, String> {
         let mut context = Context::with_env(LIBRARY.clone());
@@ -69,5 +85,14 @@ impl When {
             Ok(other) => Err(format!("its value is of type {}, not true or false", other.type_of())),
             Err(error) => Err(error.to_string()),
         }
+    }
+}
+
+/// The length of the longest array or object in it.
+fn widest(value: &Value) -> usize {
+    match value {
+        Value::List(elements) => elements.iter().map(widest).fold(elements.len(), usize::max),
+        Value::Map(object) => object.map.values().map(widest).fold(object.map.len(), usize::max),
+        _ => 0,
     }
 }

@@ -147,12 +147,16 @@ impl ActiveRule {
         let Some(when) = &self.when else { return Verdict::Grants };
 
         let schema = listed.and_then(|tool| tool.input.as_deref()).map(|schema| schema.get());
-        let args = match when.reads_args.then(|| arguments::read(arguments, schema)).transpose() {
+        let facts = |args| Facts { caller: principal.name, groups: principal.groups, tool, listed, args };
+        let read = || arguments::read(arguments, schema).and_then(|args| when.check_size(&args).map(|()| args));
+        let args = match when.reads_args.then(read).transpose() {
             Ok(args) => args,
+            // What is wrong with the arguments would tell of a tool that is hidden from this caller.
+            Err(_) if when.evaluate(facts(None)) == Ok(false) => return Verdict::ConditionIsFalse,
             Err(why) => return Verdict::AmbiguousArguments(why),
         };
 
-        match when.evaluate(Facts { caller: principal.name, groups: principal.groups, tool, listed, args }) {
+        match when.evaluate(facts(args)) {
             Ok(true) => Verdict::Grants,
             Ok(false) => Verdict::ConditionIsFalse,
             Err(why) => Verdict::ConditionFailed(why),

@@ -280,3 +280,29 @@ proptest! {
         prop_assert!(SHOP.call("ann", "refund", &arguments).is_some());
     }
 }
+
+#[test]
+fn bad_arguments_do_not_tell_of_a_hidden_tool() {
+    let shop = Shop::new(json!([{"callers": ["*"], "when": "caller == 'ann' && args.amount < 5"}]));
+    assert!(shop.shown("bob").is_empty());
+    assert_eq!(shop.call("ann", "refund", r#"{"Amount": 1}"#), BAD);
+    assert_eq!(shop.call("bob", "refund", r#"{"Amount": 1}"#), FORBIDDEN);
+}
+
+#[test]
+fn the_more_loops_a_condition_nests_the_shorter_an_array_may_be() {
+    for (when, most) in [
+        ("args.a.all(x, x in [0, 1])", 20_000),
+        ("args.a.filter(x, x == 0).all(x, x < 1)", 20_000),
+        ("args.a.map(x, x + 1).size() > 0", 20_000),
+        ("args.a.all(x, args.a.all(y, x == y))", 141),
+        ("args.a.all(x, x in args.a)", 141),
+    ] {
+        let shop = Shop::new(json!([{"callers": ["*"], "when": when}]));
+        let call = |length| shop.call("ann", "refund", &json!({"a": vec![0; length]}).to_string());
+        assert_eq!((call(most), call(most + 1)), (None, BAD), "{when}");
+    }
+
+    let shop = Shop::new(json!([{"callers": ["*"], "when": "size(args.a) > 0"}]));
+    assert_eq!(shop.call("ann", "refund", &json!({"a": vec![0; 30_000]}).to_string()), None);
+}
