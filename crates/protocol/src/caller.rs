@@ -11,6 +11,9 @@ pub const ANONYMOUS: &str = "anonymous";
 /// Stands in a caller's place for the node's own calls. No caller can have this name.
 #[doc(hidden)]
 pub const NODE_CALLER: &str = "_node";
+/// Another name that no caller has. If a launch fails otherwise for it than for [`NODE_CALLER`], the name is the cause.
+#[doc(hidden)]
+pub const NO_CALLER: &str = "_nobody";
 /// How a name's dots are written in a subject.
 pub(crate) const DOT: &str = "%2E";
 

@@ -16,7 +16,7 @@ use crate::version::{LaunchError, Version};
 use bytesize::ByteSize;
 use endpoint::ChildEndpoint;
 use mesh_config::ModuleConfig;
-use mesh_process::{Exit, Launch};
+use mesh_process::{Exit, Launch, with_files};
 use session::{GiveUp, Omit, Session};
 use std::sync::Arc;
 use stderr::StderrReader;
@@ -85,11 +85,21 @@ impl ChildTask {
             Ok(launched) => self.supervise(launched, omit).await,
             Err(error) => {
                 let cause = format!("{}: {error}", self.shared.name);
-                let lacks_own_files = self.config().depends_on_caller() && error.names_node_caller();
+                let lacks_own_files = Box::pin(self.lacks_own_files(&error)).await;
                 self.report(ChildEvent::Lost { cause, stderr: String::new(), lacks_own_files });
                 None
             }
         }
+    }
+
+    async fn lacks_own_files(&self, error: &LaunchError) -> bool {
+        let is_for_node = self.config().depends_on_caller() && self.version.general().is_none();
+        if !is_for_node || !matches!(error, LaunchError::Settings(_) | LaunchError::Spawn(_)) {
+            return false;
+        }
+
+        let (version, node) = (self.version.clone(), self.shared.node.clone());
+        with_files(move |files| version.lacks_own_files(&node, files)).await.unwrap_or(false)
     }
 
     async fn launch(&self) -> Result<Launched<'_>, LaunchError> {

@@ -33,7 +33,8 @@ pub(crate) struct Controller {
     versions: Versions,
     watches: Watches,
     causes: Causes,
-    /// The gate's run on a candidate for which the old version has not been stopped yet.
+    /// What a candidate must pass before the pool hears of it: the gate while the old version has not been stopped yet,
+    /// or the start of a caller's child.
     examination: Option<AbortHandle>,
     /// Those who asked for the candidate, and wait to hear how it went.
     requesters: Vec<oneshot::Sender<Result<(), String>>>,
@@ -141,6 +142,11 @@ impl Controller {
                     self.examined(verdict);
                 }
             }
+            Command::Tried(task, outcome) => {
+                if self.examination.take_if(|current| current.id() == task).is_some() {
+                    self.tried(outcome);
+                }
+            }
             Command::Halt(why) => self.halt(&why),
             Command::Child(id, event) => self.handle_child(id, event),
         }
@@ -229,14 +235,12 @@ impl Controller {
         self.versions.candidate().filter(|_| self.examination.is_none())
     }
 
-    /// `proof` says how the start of its child went.
-    fn promote_candidate(&mut self, proof: Result<(), String>) {
+    fn promote_candidate(&mut self) {
         self.versions.promote();
         self.active_files_changed = false;
         self.causes.replaced(self.versions.has_rejected());
         self.shared.host.activate(self.versions.active().config());
         self.turn_callers_away();
-        self.roll_out(proof);
     }
 
     fn reject_candidate(&mut self) {
@@ -251,12 +255,12 @@ impl Controller {
     }
 
     fn swap_failed(&mut self) {
-        if self.is_for_callers_to_prove() { self.promote_unproven() } else { self.reject_candidate() }
+        if self.is_for_callers_to_prove() { self.prove_through_callers() } else { self.reject_candidate() }
     }
 
     fn start_failed(&mut self) {
         if self.is_for_callers_to_prove() {
-            self.promote_unproven();
+            return self.prove_through_callers();
         }
 
         // A replica that fails beside others that serve is simply tried again.
@@ -330,7 +334,8 @@ impl Controller {
     fn serving(&mut self, pid: Option<u32>, listing: Arc<Listing>) {
         self.lacks_own_files = false;
         if self.starting_candidate().is_some() {
-            self.promote_candidate(Ok(()));
+            self.promote_candidate();
+            self.roll_out(None);
         } else {
             self.versions.note_started();
             self.causes.started(self.versions.has_rejected());

@@ -22,6 +22,7 @@ mod rounds;
 mod subscriptions;
 mod tasks;
 
+pub(crate) use admission::check_call;
 pub(crate) use child::{ChildConnection, Waiter};
 pub(crate) use handle::DispatcherHandle;
 pub(crate) use liveness::StuckCall;
@@ -43,7 +44,6 @@ use questions::Questions;
 use queue::FairQueue;
 use request::Request;
 use rounds::Rounds;
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
 use subscriptions::Subscriptions;
@@ -90,6 +90,8 @@ pub(crate) struct Dispatcher {
     queue: FairQueue,
     /// Of those, and of the calls that wait for one child.
     queued_bytes: usize,
+    /// The last call to leave a queue was one that waited for one child.
+    pinned_went_last: bool,
     children: Vec<ChildCalls>,
     /// Of the child that began to serve last, for the records of calls that reach none.
     latest_child: Option<Arc<ChildFacts>>,
@@ -117,6 +119,7 @@ impl Dispatcher {
             fence,
             queue: FairQueue::default(),
             queued_bytes: 0,
+            pinned_went_last: false,
             children: Vec::new(),
             latest_child: None,
             questions: Questions::default(),
@@ -153,13 +156,8 @@ impl Dispatcher {
         match child.and_then(|child| self.child(child)) {
             Some(child) => {
                 request.arguments.detach();
-                // It needs no place, so it must not wait behind a call that does.
-                let behind = if request.task.is_some() {
-                    child.pinned.iter().take_while(|earlier| earlier.task.is_some()).count()
-                } else {
-                    child.pinned.len()
-                };
-                child.pinned.insert(behind, request);
+                let queue = if request.task.is_some() { &mut child.about_tasks } else { &mut child.pinned };
+                queue.push_back(request);
                 self.dispatch();
             }
             None => {
@@ -193,20 +191,32 @@ impl Dispatcher {
         self.finished(finished);
     }
 
-    /// Moves calls from the queue to the least busy children, while any has room.
+    /// Moves calls from the queues to the least busy children, while any has room.
     pub(crate) fn dispatch(&mut self) {
-        let max_in_flight = self.config.max_in_flight;
-        for index in 0..self.children.len() {
-            while let Some(request) = self.children[index].next_pinned(max_in_flight) {
-                self.send(index, request);
-            }
+        loop {
+            // Calls for one child and calls for any take turns, so that a flood of one kind does not starve the other.
+            let next = if self.pinned_went_last {
+                self.next_for_any_child().or_else(|| self.next_pinned())
+            } else {
+                self.next_pinned().or_else(|| self.next_for_any_child())
+            };
+            let Some((index, request)) = next else { return };
+            self.send(index, request);
         }
+    }
 
-        while let Some(index) = self.queue.front().and_then(|next| self.child_with_room(next)) {
-            if let Some(request) = self.queue.pop_front() {
-                self.send(index, request);
-            }
-        }
+    fn next_pinned(&mut self) -> Option<(usize, Request)> {
+        let max_in_flight = self.config.max_in_flight;
+        let mut children = self.children.iter_mut().enumerate();
+        let next = children.find_map(|(index, child)| Some((index, child.next_pinned(max_in_flight)?)))?;
+        self.pinned_went_last = true;
+        Some(next)
+    }
+
+    fn next_for_any_child(&mut self) -> Option<(usize, Request)> {
+        let index = self.child_with_room(self.queue.front()?)?;
+        self.pinned_went_last = false;
+        Some((index, self.queue.pop_front()?))
     }
 
     /// The index of the least busy child, if it can take this call now.
@@ -385,14 +395,7 @@ impl Dispatcher {
     }
 
     fn take_queued(&mut self, which: impl Fn(&Request) -> bool) -> Vec<Request> {
-        let mut taken = self.queue.take(&which);
-        let queues = self.children.iter_mut().map(|child| &mut child.pinned);
-        for queue in queues.filter(|queue| queue.iter().any(&which)) {
-            let (picked, kept): (VecDeque<_>, _) = std::mem::take(queue).into_iter().partition(&which);
-            *queue = kept;
-            taken.extend(picked);
-        }
-
+        let taken: Vec<_> = self.queues_mut().flat_map(|queue| queue.take(&which)).collect();
         self.queued_bytes -= taken.iter().map(Request::size).sum::<usize>();
         self.tidy();
         taken
@@ -468,7 +471,7 @@ impl Dispatcher {
 
     /// How many calls wait for a child.
     pub(crate) fn queued(&self) -> usize {
-        self.queue.len() + self.children.iter().map(|child| child.pinned.len()).sum::<usize>()
+        self.queue.len() + self.children.iter().map(ChildCalls::queued).sum::<usize>()
     }
 
     /// How many calls are at a child, or between two rounds.
@@ -499,7 +502,18 @@ impl Dispatcher {
     }
 
     fn waiting(&self) -> impl Iterator<Item = &Request> {
-        self.queue.iter().chain(self.children.iter().flat_map(|child| &child.pinned))
+        self.queues().flat_map(FairQueue::iter)
+    }
+
+    /// Every place where a call waits for a child.
+    fn queues(&self) -> impl Iterator<Item = &FairQueue> {
+        let of_children = self.children.iter().flat_map(|child| [&child.pinned, &child.about_tasks]);
+        std::iter::once(&self.queue).chain(of_children)
+    }
+
+    fn queues_mut(&mut self) -> impl Iterator<Item = &mut FairQueue> {
+        let of_children = self.children.iter_mut().flat_map(|child| [&mut child.pinned, &mut child.about_tasks]);
+        std::iter::once(&mut self.queue).chain(of_children)
     }
 
     fn take_outputs(&mut self) -> Vec<Output> {

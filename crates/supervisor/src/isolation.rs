@@ -3,13 +3,15 @@
 
 mod losses;
 mod rollout;
+mod room;
 mod task;
+mod trial;
 
 pub(crate) use rollout::Rollout;
 
-use crate::call::{Call, Failure, FailureKind};
+use crate::call::{Call, Failure};
 use crate::command::Command;
-use crate::dispatcher::DispatcherHandle;
+use crate::dispatcher::{self, DispatcherHandle};
 use crate::lifecycle::State;
 use crate::shared::Shared;
 use crate::status::CallerChild;
@@ -20,14 +22,14 @@ use mesh_mcp::Listing;
 use mesh_process::Child;
 use mesh_protocol::{ErrorKind, Origin};
 use parking_lot::Mutex;
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::SystemTime;
 use task::PoolTask;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Notify, mpsc, watch};
+use trial::RecentCallers;
 
 /// Whose a pool is. `session` is empty with `isolate = "caller"`, and for a caller that names none.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -43,6 +45,8 @@ pub(crate) struct CallerPool {
     pub(crate) token: Option<Arc<str>>,
     pub(crate) dispatcher: Arc<DispatcherHandle>,
     shared: Arc<Shared>,
+    /// It counts against `max_children`, and so may launch. Written under the table's lock.
+    has_room: AtomicBool,
     /// Closes when its task has ended, and so its children are gone.
     standing: watch::Receiver<Standing>,
 }
@@ -51,6 +55,8 @@ pub(crate) struct CallerPool {
 struct Standing {
     state: State,
     processes: Vec<Arc<Child>>,
+    /// Of the last child that served.
+    listing: Option<Arc<Listing>>,
     last_cause: Option<Arc<str>>,
 }
 
@@ -60,6 +66,7 @@ pub(crate) struct CallerPools {
     /// Spares the calls of a module without `isolate` the lock.
     is_on: AtomicBool,
     table: Mutex<Table>,
+    one_has_ended: Notify,
 }
 
 struct Table {
@@ -70,6 +77,7 @@ struct Table {
     /// Those that take no more calls, until their children are gone.
     ending: Vec<Arc<CallerPool>>,
     losses: Losses,
+    recent_callers: RecentCallers,
     /// The tools of the first child of this version that served.
     first_listing: Option<Arc<Listing>>,
     launches: u64,
@@ -123,11 +131,12 @@ impl CallerPools {
             pools: BTreeMap::new(),
             ending: Vec::new(),
             losses: Losses::default(),
+            recent_callers: RecentCallers::default(),
             first_listing: None,
             launches: 0,
             is_halted: false,
         };
-        Arc::new(Self { shared, is_on, table: Mutex::new(table) })
+        Arc::new(Self { shared, is_on, table: Mutex::new(table), one_has_ended: Notify::new() })
     }
 
     /// The pool that a call goes to; `None` for the module's own.
@@ -155,7 +164,13 @@ impl CallerPools {
             return Ok(None);
         }
         check_name(&call.origin, &config)?;
-        pool.map_or_else(|| self.add(&mut table, key), Ok).map(Some)
+        if pool.is_some() {
+            return Ok(pool);
+        }
+
+        // Nobody loses a child to a call that is refused anyway.
+        dispatcher::check_call(call, &config)?;
+        self.add(&mut table, key).map(Some)
     }
 
     /// Launches a caller's child without a call, so that it lists its tools. Says whether it is starting.
@@ -175,41 +190,41 @@ impl CallerPools {
     }
 
     fn add(self: &Arc<Self>, table: &mut Table, key: PoolKey) -> Result<Arc<CallerPool>, Failure> {
-        let config = table.version.config().clone();
+        table.make_room(&key.caller)?;
+        let pool = self.spawn(table, key.clone(), &table.version, Some(table.epoch));
+        table.pools.insert(key, pool.clone());
+        Ok(pool)
+    }
 
-        // Its child starts only when these have gone.
+    /// `epoch` is `None` for a version that is only being tried.
+    fn spawn(
+        self: &Arc<Self>,
+        table: &Table,
+        key: PoolKey,
+        version: &Arc<Version>,
+        epoch: Option<u64>,
+    ) -> Arc<CallerPool> {
         let mut predecessors = Vec::new();
-        if config.swap == Swap::StopFirst {
+        if [version, &table.version].iter().any(|version| version.config().swap == Swap::StopFirst) {
             predecessors.extend(table.ending.iter().filter(|pool| pool.key.caller == key.caller).cloned());
-        }
-        while table.pools.len() >= config.max_children {
-            let Some(idle) = table.least_needed(&key.caller) else {
-                let ModuleConfig { name, max_children, .. } = &*config;
-                let message = format!("{name} has {max_children} children, and none can be spared (max_children)");
-                return Err(FailureKind::Busy.with(message));
-            };
-            table.retire(&idle, Some("its child was idle, and made room for another (max_children)"));
-            predecessors.push(idle);
         }
 
         let (sender, commands) = mpsc::unbounded_channel();
         let shared = Arc::new(self.shared.for_caller(&key.caller, sender));
-        let version = table.version.for_caller(&key.caller);
+        let version = version.for_caller(&key.caller);
         let (report, standing) =
-            watch::channel(Standing { state: State::Starting, processes: Vec::new(), last_cause: None });
+            watch::channel(Standing { state: State::Starting, processes: Vec::new(), listing: None, last_cause: None });
         let pool = Arc::new(CallerPool {
-            token: (config.isolate == Some(Isolate::Session)).then(new_token),
+            token: (version.config().isolate == Some(Isolate::Session)).then(new_token),
             dispatcher: DispatcherHandle::new(shared.clone(), version.config().clone()),
-            key: key.clone(),
+            key,
             shared,
+            has_room: AtomicBool::new(false),
             standing,
         });
 
-        table.pools.insert(key, pool.clone());
-        tokio::spawn(
-            PoolTask::new(self.clone(), pool.clone(), report, version, table.epoch).run(commands, predecessors),
-        );
-        Ok(pool)
+        tokio::spawn(PoolTask::new(self.clone(), pool.clone(), report, version, epoch).run(commands, predecessors));
+        pool
     }
 
     /// Ends a session that its caller has left. Its child stops when it has answered what it has.
@@ -240,14 +255,15 @@ impl CallerPools {
 /// For the module's controller.
 impl CallerPools {
     /// Puts a version in force. Pools that are made from now on run it, and the [`Rollout`] takes it to the others.
-    pub(crate) fn follow(&self, version: Arc<Version>) -> Rollout {
+    /// `listing` is that of a caller's child which has proved it.
+    pub(crate) fn follow(&self, version: Arc<Version>, listing: Option<Arc<Listing>>) -> Rollout {
         let mut table = self.table.lock();
         let isolate = version.config().isolate;
         let keeps_keys = isolate == table.version.config().isolate;
         self.is_on.store(isolate.is_some(), Relaxed);
         table.version = version;
         table.epoch += 1;
-        table.first_listing = None;
+        table.first_listing = listing;
 
         let pools: Vec<_> = table.pools.values().cloned().collect();
         if keeps_keys {
@@ -283,7 +299,7 @@ impl CallerPools {
             Summary { first_listing: table.first_listing.clone(), launches: table.launches, ..Summary::default() };
 
         for pool in table.all() {
-            let Standing { state, processes, last_cause } = pool.standing.borrow().clone();
+            let Standing { state, processes, last_cause, .. } = pool.standing.borrow().clone();
             let pids = processes.iter().map(|process| process.pid()).collect();
             summary.children.push(CallerChild { caller: pool.key.caller.clone(), state, pids, last_cause });
             summary.processes.extend(processes);
@@ -309,21 +325,6 @@ impl Table {
             self.losses.add(pool.key.clone(), cause);
         }
         pool.shared.send(Command::Retire);
-    }
-
-    /// The idle pool that is to make room: one with no child, or else the longest unused of whoever has most.
-    /// Nobody loses a child to a caller that has more already.
-    fn least_needed(&self, newcomer: &str) -> Option<Arc<CallerPool>> {
-        let mut counts = HashMap::<&str, usize>::new();
-        for key in self.pools.keys() {
-            *counts.entry(&key.caller).or_default() += 1;
-        }
-        let count = |caller: &str| counts.get(caller).copied().unwrap_or_default();
-
-        let may_go = |pool: &&Arc<CallerPool>| !pool.has_child() || count(&pool.key.caller) >= count(newcomer);
-        let idle = self.pools.values().filter(may_go).filter(|pool| pool.is_idle());
-        idle.min_by_key(|pool| (pool.has_child(), Reverse(count(&pool.key.caller)), pool.dispatcher.last_used()))
-            .cloned()
     }
 }
 

@@ -40,13 +40,6 @@ pub(crate) enum LaunchError {
     ChangedWhileVerified,
 }
 
-impl LaunchError {
-    /// Whether it is about a path that `${caller}` has put `_node` into.
-    pub(crate) fn names_node_caller(&self) -> bool {
-        matches!(self, Self::Settings(message) | Self::Spawn(message) if message.contains(mesh_protocol::NODE_CALLER))
-    }
-}
-
 /// One set of a module's settings. It never changes: a reload makes another.
 pub(crate) struct Version {
     config: Arc<ModuleConfig>,
@@ -83,6 +76,16 @@ impl Version {
     /// Reads the variables and files that the settings name, as they are now.
     pub(crate) fn resolve(&self, node: &NodeContext, files: &FileAccess) -> Result<Resolved, LaunchError> {
         Resolved::read(self.config.clone(), node, files)
+    }
+
+    /// Whether it cannot be launched for `_node` because of a path that has that name in it: for another name, the
+    /// error is another.
+    pub(crate) fn lacks_own_files(self: &Arc<Self>, node: &NodeContext, files: &FileAccess) -> bool {
+        let error_of = |version: &Self| match version.resolve(node, files) {
+            Ok(resolved) => resolved.launch(node).resolve_with(files).err().map(|error| error.to_string()),
+            Err(error) => Some(error.to_string()),
+        };
+        error_of(self).is_some_and(|own| Some(own) != error_of(&self.for_caller(mesh_protocol::NO_CALLER)))
     }
 
     /// The paths whose change is a new version. `program` is the file that `command` names, if that is known.

@@ -4,7 +4,7 @@ use super::{Outcome, verdict};
 use crate::{mesh::Mesh, output};
 use mesh_config::{Config, Environment, ModuleConfig};
 use mesh_process::{HiddenFiles, Launch};
-use mesh_protocol::NODE_CALLER;
+use mesh_protocol::{NO_CALLER, NODE_CALLER};
 use mesh_supervisor::NodeContext;
 use std::path::Path;
 
@@ -36,7 +36,7 @@ pub(super) fn run(mesh: &Mesh) -> Outcome {
                 warnings.extend(launch.sandbox_warning().map(|warning| format!("{}: {warning}", module.name)));
             }
             // Each caller has files of its own, and few operators make them for `_node`.
-            Err(error) if module.depends_on_caller() && module.verify.is_none() && error.contains(NODE_CALLER) => {
+            Err(error) if module.verify.is_none() && checker.is_about_the_name(module, &error) => {
                 launchable += 1;
                 let name = &module.name;
                 warnings.push(format!(
@@ -86,6 +86,11 @@ struct Checker {
 }
 
 impl Checker {
+    /// Whether a module's error comes of `_node` standing for `${caller}`.
+    fn is_about_the_name(&self, module: &ModuleConfig, error: &str) -> bool {
+        module.depends_on_caller() && self.check(&module.for_caller(NO_CALLER)).err().as_deref() != Some(error)
+    }
+
     fn check(&self, module: &ModuleConfig) -> Result<Launch, String> {
         let invocation = module.invocation_in(&self.context.node, &self.environment)?;
         let mut launch = self.context.launch_for(module, &invocation);

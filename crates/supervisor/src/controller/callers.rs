@@ -3,10 +3,12 @@
 
 use super::Controller;
 use crate::call::FailureKind;
+use crate::command::Command;
 use crate::host::NoticeKind;
 use crate::isolation::Summary;
 use crate::lifecycle::{Event, State};
 use crate::version::Version;
+use mesh_mcp::Listing;
 use std::sync::Arc;
 
 /// Whether this version's children for callers may start although the one for `_node` does not.
@@ -15,29 +17,21 @@ fn may_differ_by_caller(version: &Version) -> bool {
 }
 
 impl Controller {
-    /// Has callers' children follow the active version, and tells the requesters when they have. `proof` says how the
-    /// start of the child for `_node` went.
-    pub(super) fn roll_out(&mut self, proof: Result<(), String>) {
-        let rollout = self.callers.follow(self.versions.active().clone());
-        self.has_callers_listing = false;
+    /// Has callers' children follow the active version, and tells the requesters when they have. `listing` is that of
+    /// a caller's child which has proved it. A caller for whom it fails keeps the old child, and `status` says so.
+    pub(super) fn roll_out(&mut self, listing: Option<Arc<Listing>>) {
+        self.has_callers_listing = listing.is_some();
+        let rollout = self.callers.follow(self.versions.active().clone(), listing);
         if rollout.is_empty() {
-            self.outcome = Some(if self.lacks_own_files { Ok(()) } else { proof });
+            self.outcome = Some(Ok(()));
             return;
         }
 
         let requesters = std::mem::take(&mut self.requesters);
-        let lacks_own_files = self.lacks_own_files;
         tokio::spawn(async move {
-            let outcomes = rollout.run().await;
-            // One caller's failure is its own, so the version has failed only if nobody could start it.
-            let outcome = match outcomes.first() {
-                _ if proof.is_ok() || outcomes.iter().any(Result::is_ok) => Ok(()),
-                Some(failure) => failure.clone(),
-                None if lacks_own_files => Ok(()),
-                None => proof,
-            };
+            rollout.run().await;
             for requester in requesters {
-                let _ = requester.send(outcome.clone());
+                let _ = requester.send(Ok(()));
             }
         });
     }
@@ -50,26 +44,64 @@ impl Controller {
         }
     }
 
-    /// After the child for `_node` has failed to start: whether the candidate is to be put in force all the same.
+    /// After the child for `_node` has failed to start the candidate: whether that says nothing about the candidate.
     pub(super) fn is_for_callers_to_prove(&self) -> bool {
-        if !self.starting_candidate().is_some_and(|candidate| may_differ_by_caller(candidate)) {
-            return false;
-        }
-
-        // Where the old version has its files for `_node` and the new one has not, a path is more likely misspelt.
-        let had_files = self.versions.can_fall_back() && self.versions.active().config().depends_on_caller();
-        !had_files && (self.lacks_own_files || !self.versions.can_fall_back())
+        let could_not_start_before = !self.versions.can_fall_back();
+        self.starting_candidate().is_some_and(|candidate| may_differ_by_caller(candidate))
+            && (self.lacks_own_files || could_not_start_before)
     }
 
-    pub(super) fn promote_unproven(&mut self) {
-        self.promote_candidate(Err(self.latest_loss.clone()));
-        self.versions.note_failed_start();
-
-        // The old version's own children must go, though nothing has taken their place.
-        if self.pool.lifecycle().is_serving() {
-            self.pool.handle(Event::Unused);
-            self.pool.handle(Event::Replace(self.versions.active().policy()));
+    pub(super) fn prove_through_callers(&mut self) {
+        let Some(candidate) = self.versions.candidate().cloned() else { return };
+        if !self.callers.has_served() {
+            return self.promote_unproven();
         }
+
+        self.pool.revert();
+        let (shared, callers) = (self.shared.clone(), self.callers.clone());
+        let trial = tokio::spawn(async move {
+            let outcome = callers.try_version(&candidate).await;
+            shared.send(Command::Tried(tokio::task::id(), outcome));
+        });
+        self.examination = Some(trial.abort_handle());
+    }
+
+    pub(super) fn tried(&mut self, outcome: Result<Arc<Listing>, String>) {
+        match outcome {
+            Ok(listing) => self.promote_for_callers(Some(listing)),
+            Err(cause) => {
+                // Every caller can read the module's error, and one caller's cause may be private.
+                self.latest_loss = "it started for none of the callers that it was tried for; see the log".to_owned();
+                self.reject_candidate();
+                self.outcome = Some(Err(format!("the new version failed, and the old one keeps serving: {cause}")));
+            }
+        }
+    }
+
+    /// With no caller to try it for, the candidate is taken as it would be at the node's start.
+    fn promote_unproven(&mut self) {
+        if !self.lacks_own_files {
+            for requester in self.requesters.drain(..) {
+                let _ = requester.send(Err(self.latest_loss.clone()));
+            }
+        }
+        self.promote_for_callers(None);
+    }
+
+    fn promote_for_callers(&mut self, listing: Option<Arc<Listing>>) {
+        self.promote_candidate();
+        self.versions.note_failed_start();
+        self.roll_out(listing.clone());
+
+        match listing {
+            Some(listing) => self.show_tools(listing),
+            None => self.listing = None,
+        }
+        self.notify(NoticeKind::Tools, None, "the new version's tools are listed by a caller's child".to_owned());
+
+        // The old version's own children must go, though nothing may take their place.
+        self.pool.handle(Event::Unused);
+        self.pool.handle(Event::Replace(self.versions.active().policy()));
     }
 
     /// Whether the child for `_node` has failed in a way that says nothing about the module.

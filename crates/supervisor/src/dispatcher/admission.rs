@@ -5,36 +5,62 @@ use super::{Dispatcher, request};
 use crate::call::{Call, Failure, FailureKind};
 use bytesize::ByteSize;
 use mesh_config::ModuleConfig;
+use mesh_mcp::json::Object;
 use mesh_mcp::{Arguments, Params};
+use mesh_protocol::Origin;
 use std::time::Duration;
+
+/// Fails as a dispatcher would, if the call could run at no child.
+pub(crate) fn check_call(call: &Call, config: &ModuleConfig) -> Result<(), Failure> {
+    check_deadline(call)?;
+    request::read(call, call.arguments.clone(), Object::new(), config).map(drop)
+}
+
+fn check_deadline(call: &Call) -> Result<(), Failure> {
+    if call.timeout == Some(Duration::ZERO) {
+        return Err(FailureKind::Busy.with("the call's deadline had passed when it arrived"));
+    }
+    Ok(())
+}
 
 impl Dispatcher {
     /// The call's checked JSON, if it may join the queue. The checks that cost nothing come first.
     pub(super) fn admit(&mut self, call: &mut Call) -> Result<(Arguments, Params), Failure> {
-        if call.timeout == Some(Duration::ZERO) {
-            return Err(FailureKind::Busy.with("the call's deadline had passed when it arrived"));
-        }
+        check_deadline(call)?;
         if let Some(cause) = &self.refusal {
             return Err(FailureKind::Unavailable.with(cause));
         }
 
         let size = call.arguments.len() + call.params.len();
         let Some(shortage) = self.shortage(size) else { return request::check(call, &self.config) };
-        if self.queue.rival(&call.origin, size, shortage).is_none() {
+        if self.rival(&call.origin, size, shortage).is_none() {
             return Err(self.full(shortage, ""));
         }
 
         // Nobody gives way to a call that is refused anyway.
         let checked = request::check(call, &self.config)?;
         while let Some(shortage) = self.shortage(size) {
-            let rival = self.queue.rival(&call.origin, size, shortage);
-            let displaced = rival.and_then(|line| self.queue.displace(line)).ok_or_else(|| self.full(shortage, ""))?;
+            let rival = self.rival(&call.origin, size, shortage);
+            let Some(displaced) = rival.and_then(|index| self.queues_mut().nth(index)?.displace(shortage)) else {
+                return Err(self.full(shortage, ""));
+            };
 
             self.queued_bytes -= displaced.size();
             let failure = self.full(shortage, ", and this caller has the most of that, so it gave way to another");
             self.finish(displaced, Err(failure));
         }
         Ok(checked)
+    }
+
+    /// Which of the [queues](Dispatcher::queues) must give way to a call of `size` bytes: the one with the largest line,
+    /// if that would still be more than all that the caller has waiting.
+    fn rival(&self, origin: &Origin, size: usize, shortage: Shortage) -> Option<usize> {
+        let own: usize = self.queues().map(|queue| queue.share(origin, shortage)).sum();
+        let more = if shortage == Shortage::Places { 1 } else { size };
+
+        let shares = self.queues().map(|queue| queue.largest_share(shortage));
+        let (index, largest) = shares.enumerate().max_by_key(|(_, share)| *share)?;
+        (largest > own + more).then_some(index)
     }
 
     fn shortage(&self, size: usize) -> Option<Shortage> {

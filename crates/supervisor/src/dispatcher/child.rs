@@ -2,6 +2,7 @@
 
 use super::addresses::{Abandoned, Addresses};
 use super::liveness::{Doubt, Liveness, StuckCall};
+use super::queue::FairQueue;
 use super::request::Request;
 use crate::audited::ChildFacts;
 use crate::call::{Failure, FailureKind};
@@ -13,7 +14,7 @@ use mesh_mcp::json::{self, Object};
 use mesh_mcp::{Connection, Listing, RpcError, Shape};
 use mesh_protocol::LogLevel;
 use rustc_hash::FxHashMap;
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
@@ -89,8 +90,10 @@ pub(super) struct ChildCalls {
     /// The members of `_meta` that its revision of MCP wants with each call.
     meta: String,
     calls: OpenCalls,
-    /// Calls that wait for this child and no other.
-    pub(super) pinned: VecDeque<Request>,
+    /// Calls that wait for a place at this child and no other.
+    pub(super) pinned: FairQueue,
+    /// Requests about its tasks. They need no place, so they must not wait behind a call that does.
+    pub(super) about_tasks: FairQueue,
     pub(super) abandoned: Abandoned,
     pub(super) liveness: Liveness,
     declares_logging: bool,
@@ -116,7 +119,8 @@ impl ChildCalls {
             tools: FxHashMap::default(),
             meta: String::new(),
             calls: OpenCalls::default(),
-            pinned: VecDeque::new(),
+            pinned: FairQueue::default(),
+            about_tasks: FairQueue::default(),
             abandoned: Abandoned::default(),
             liveness: Liveness::default(),
             declares_logging: false,
@@ -186,12 +190,21 @@ impl ChildCalls {
         self.liveness.doubt() != Doubt::Silent && self.connection.unwritten() < WRITE_AHEAD
     }
 
+    /// How many calls wait for this child and no other.
+    pub(super) fn queued(&self) -> usize {
+        self.pinned.len() + self.about_tasks.len()
+    }
+
     pub(super) fn next_pinned(&mut self, max_in_flight: usize) -> Option<Request> {
-        let has_place = match self.pinned.front()?.task {
-            Some(_) => self.calls.about_tasks < MOST_REQUESTS_ABOUT_TASKS,
-            None => self.calls.working < max_in_flight,
-        };
-        if has_place && self.takes_pinned() && self.is_reading() { self.pinned.pop_front() } else { None }
+        if self.queued() == 0 || !self.takes_pinned() || !self.is_reading() {
+            return None;
+        }
+        if self.calls.about_tasks < MOST_REQUESTS_ABOUT_TASKS
+            && let Some(request) = self.about_tasks.pop_front()
+        {
+            return Some(request);
+        }
+        if self.calls.working < max_in_flight { self.pinned.pop_front() } else { None }
     }
 
     /// The child with the lowest load gets the next call. One that may be wedged goes last, however few calls it has.

@@ -73,7 +73,7 @@ impl Dispatcher {
     /// Forgets a child. Calls that reached it fail with `cause`; those that never did return to the head of the queue.
     pub(crate) fn disconnect(&mut self, id: Generation, cause: &str) {
         let Some(index) = self.children.iter().position(|child| child.id == id) else { return };
-        let ChildCalls { connection, pinned, .. } = self.children.remove(index);
+        let ChildCalls { connection, mut pinned, mut about_tasks, .. } = self.children.remove(index);
         self.tasks.lose(id, cause);
 
         let mut to_place = Vec::new();
@@ -89,7 +89,7 @@ impl Dispatcher {
                 _ => self.finish(request, Err(FailureKind::Exited.with(cause))),
             }
         }
-        for request in pinned {
+        for request in about_tasks.take(|_| true).into_iter().chain(pinned.take(|_| true)) {
             self.queued_bytes -= request.size();
             to_place.push(request);
         }
@@ -148,7 +148,7 @@ impl Dispatcher {
     pub(super) fn report_drained(&mut self) {
         for child in &mut self.children {
             let is_awaited = || self.tasks.need(Some(child.id)) || self.rounds.need(child.id);
-            let is_needed = || child.calls() > 0 || !child.pinned.is_empty() || is_awaited();
+            let is_needed = || child.calls() > 0 || child.queued() > 0 || is_awaited();
             if child.phase == Phase::Draining && !is_needed() {
                 child.phase = Phase::Drained;
                 self.outputs.push(Output::Drained(child.id));

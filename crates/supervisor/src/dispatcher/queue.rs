@@ -1,4 +1,4 @@
-//! The calls that wait for any child. Each caller has a line of its own, and the lines take turns.
+//! Calls that wait for a child. Each caller has a line of its own, and the lines take turns.
 
 use super::request::Request;
 use mesh_protocol::Origin;
@@ -83,20 +83,21 @@ impl FairQueue {
         taken
     }
 
-    /// The line that must give way to a call of `size` bytes: the largest, if it would still be larger than the
-    /// caller's own.
-    pub(super) fn rival(&self, origin: &Origin, size: usize, shortage: Shortage) -> Option<usize> {
-        let own = self.position(origin).map_or(0, |index| self.lines[index].share(shortage));
-        let more = if shortage == Shortage::Places { 1 } else { size };
-
-        let (index, largest) = self.lines.iter().enumerate().max_by_key(|(_, line)| line.share(shortage))?;
-        (largest.share(shortage) > own + more).then_some(index)
+    /// How much of it a caller has.
+    pub(super) fn share(&self, origin: &Origin, shortage: Shortage) -> usize {
+        self.position(origin).map_or(0, |index| self.lines[index].share(shortage))
     }
 
-    /// Takes the newest call out of a [`FairQueue::rival`].
-    pub(super) fn displace(&mut self, line: usize) -> Option<Request> {
-        let request = self.lines.get_mut(line)?.requests.pop_back()?;
-        self.note_taken(line, &request);
+    /// How much of it the caller with most has.
+    pub(super) fn largest_share(&self, shortage: Shortage) -> usize {
+        self.lines.iter().map(|line| line.share(shortage)).max().unwrap_or(0)
+    }
+
+    /// Takes the newest call of the caller with most.
+    pub(super) fn displace(&mut self, shortage: Shortage) -> Option<Request> {
+        let (index, line) = self.lines.iter_mut().enumerate().max_by_key(|(_, line)| line.share(shortage))?;
+        let request = line.requests.pop_back()?;
+        self.note_taken(index, &request);
         Some(request)
     }
 

@@ -5,7 +5,9 @@ use super::clock::Clock;
 use crate::audited::Audited;
 use crate::call::{Answer, Call, Caller, Failure, FailureKind, InFlight};
 use crate::capabilities;
+use bytes::Bytes;
 use mesh_config::ModuleConfig;
+use mesh_mcp::json::Object;
 use mesh_mcp::{Arguments, Params, Shape};
 use mesh_protocol::{LogLevel, Method, Origin};
 use std::time::Instant;
@@ -42,7 +44,15 @@ pub(crate) struct Request {
 pub(super) fn check(call: &mut Call, config: &ModuleConfig) -> Result<(Arguments, Params), Failure> {
     let body = std::mem::take(&mut call.arguments);
     let meta = std::mem::take(&mut call.meta);
+    read(call, body, meta, config)
+}
 
+pub(super) fn read(
+    call: &Call,
+    body: Bytes,
+    meta: Object,
+    config: &ModuleConfig,
+) -> Result<(Arguments, Params), Failure> {
     let Some(method) = call.method else {
         let arguments = Arguments::new(body).map_err(|why| FailureKind::BadRequest.with(why))?;
         let params = Params::read(&call.params, &["name", "arguments"], meta);

@@ -3,6 +3,7 @@
 
 use super::CallerPool;
 use crate::command::Command;
+use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,8 +13,6 @@ const AT_ONCE: usize = 4;
 /// A child that is slow to drain or start holds the others up no longer than this.
 const LONGEST_TURN: Duration = Duration::from_secs(5);
 
-type Outcome = Result<(), String>;
-
 /// The pools that run an older version.
 pub(crate) struct Rollout(pub(super) Vec<Arc<CallerPool>>);
 
@@ -22,39 +21,19 @@ impl Rollout {
         self.0.is_empty()
     }
 
-    /// Returns how it went for each caller that had a child to replace.
-    pub(crate) async fn run(self) -> Vec<Outcome> {
-        let mut turns = stream::iter(self.0).map(Turn::take).buffer_unordered(AT_ONCE);
-        let mut taken = Vec::new();
-        while let Some(turn) = turns.next().await {
-            taken.push(turn);
-        }
-
-        let mut outcomes = Vec::new();
-        for turn in taken {
-            outcomes.extend(match turn {
-                Turn::Over(outcome) => outcome,
-                Turn::Overdue(told) => told.await.ok(),
-            });
-        }
-        outcomes
+    /// Returns when each has taken the new version, or failed to.
+    pub(crate) async fn run(self) {
+        let turns = stream::iter(self.0).map(take_turn).buffer_unordered(AT_ONCE);
+        let overdue: Vec<_> = turns.collect().await;
+        join_all(overdue.into_iter().flatten()).await;
     }
 }
 
-enum Turn {
-    /// `None` if the pool had no child to replace.
-    Over(Option<Outcome>),
-    Overdue(oneshot::Receiver<Outcome>),
-}
+/// Returns what is left to wait for, if the pool is not done within its turn.
+async fn take_turn(pool: Arc<CallerPool>) -> Option<oneshot::Receiver<Result<(), String>>> {
+    let (outcome, mut told) = oneshot::channel();
+    pool.shared.send(Command::Replace { config: None, outcome });
 
-impl Turn {
-    async fn take(pool: Arc<CallerPool>) -> Self {
-        let (outcome, mut told) = oneshot::channel();
-        pool.shared.send(Command::Replace { config: None, outcome });
-
-        match tokio::time::timeout(LONGEST_TURN, &mut told).await {
-            Ok(outcome) => Self::Over(outcome.ok()),
-            Err(_) => Self::Overdue(told),
-        }
-    }
+    let is_overdue = tokio::time::timeout(LONGEST_TURN, &mut told).await.is_err();
+    is_overdue.then_some(told)
 }

@@ -22,12 +22,16 @@ pub(super) struct PoolTask {
     pool: Pool,
     /// What its next child runs.
     version: Arc<Version>,
-    epoch: u64,
-    /// Those who wait to hear how the change to that version went.
+    /// Of that version. `None` if it is only being tried.
+    epoch: Option<u64>,
+    /// Dropped when the change to that version is over, however it went.
     requesters: Vec<oneshot::Sender<Result<(), String>>>,
     /// The children that this pool takes the place of are not gone yet.
     is_held_back: bool,
-    has_served: bool,
+    /// A child has been asked for meanwhile.
+    is_wanted: bool,
+    /// Of the last child that served.
+    listing: Option<Arc<Listing>>,
     is_retired: bool,
     /// What calls are told once the module has been stopped.
     halted: Option<String>,
@@ -40,7 +44,7 @@ impl PoolTask {
         this: Arc<CallerPool>,
         standing: watch::Sender<Standing>,
         version: Arc<Version>,
-        epoch: u64,
+        epoch: Option<u64>,
     ) -> Self {
         Self {
             pool: Pool::new(this.shared.clone(), this.dispatcher.clone(), version.policy()),
@@ -50,8 +54,9 @@ impl PoolTask {
             version,
             epoch,
             requesters: Vec::new(),
-            is_held_back: false,
-            has_served: false,
+            is_held_back: true,
+            is_wanted: false,
+            listing: None,
             is_retired: false,
             halted: None,
             last_cause: None,
@@ -63,15 +68,22 @@ impl PoolTask {
         mut commands: mpsc::UnboundedReceiver<Command>,
         predecessors: Vec<Arc<CallerPool>>,
     ) {
-        self.is_held_back = !predecessors.is_empty();
-        let mut way_is_clear = pin!(async move { join_all(predecessors.iter().map(|pool| pool.ended())).await });
+        let (pools, this) = (self.pools.clone(), self.this.clone());
+        let is_trial = self.epoch.is_none();
+        let mut way_is_clear = pin!(async move {
+            join_all(predecessors.iter().map(|pool| pool.ended())).await;
+            drop(predecessors);
+            if !is_trial {
+                pools.take_room(&this).await;
+            }
+        });
 
         while !self.pool.lifecycle().is_over() {
             let deadline = self.pool.deadline(self.idle_timeout()).into_iter().chain(self.unused_at()).min();
             let due = tokio::time::sleep_until(deadline.unwrap_or_else(Instant::now).into());
             tokio::select! {
                 Some(command) = commands.recv() => self.handle(command),
-                _ = &mut way_is_clear, if self.is_held_back => self.is_held_back = false,
+                () = &mut way_is_clear, if self.is_held_back => self.go_ahead(),
                 () = due, if deadline.is_some() => self.tick(),
             }
             self.settle();
@@ -82,12 +94,21 @@ impl PoolTask {
         self.this.dispatcher.with(|dispatcher| dispatcher.abandon(&message));
 
         self.pools.table.lock().ending.retain(|pool| !Arc::ptr_eq(pool, &self.this));
+        self.pools.one_has_ended.notify_waiters();
         self.pools.shared.send(Command::CallersChanged);
+    }
+
+    fn go_ahead(&mut self) {
+        self.is_held_back = false;
+        if self.is_wanted {
+            self.pool.handle(Event::Demand);
+        }
     }
 
     fn handle(&mut self, command: Command) {
         match command {
-            Command::Demand if self.is_held_back || self.has_lost_session() => {}
+            Command::Demand if self.is_held_back => self.is_wanted = true,
+            Command::Demand if self.has_lost_session() => {}
             Command::Demand => self.pool.handle(Event::Demand),
             Command::Replace { outcome, .. } => self.replace(outcome),
             Command::Retire => self.retire(),
@@ -100,6 +121,7 @@ impl PoolTask {
             | Command::FilesChanged(_)
             | Command::StoredTools(_)
             | Command::Examined(..)
+            | Command::Tried(..)
             | Command::CallersChanged => {}
         }
     }
@@ -117,16 +139,16 @@ impl PoolTask {
         }
     }
 
-    /// Moves to the module's version. `outcome` is dropped if there is no child to prove it with.
+    /// Moves to the module's version.
     fn replace(&mut self, outcome: oneshot::Sender<Result<(), String>>) {
         let (version, epoch) = {
             let table = self.pools.table.lock();
-            (table.version.clone(), table.epoch)
+            (table.version.clone(), Some(table.epoch))
         };
         if epoch == self.epoch || self.is_retired || self.halted.is_some() {
             return;
         }
-        if self.is_session() && self.has_served {
+        if self.is_session() && self.listing.is_some() {
             return self.lose_session("its bundle was replaced");
         }
 
@@ -189,7 +211,7 @@ impl PoolTask {
 
     /// A session has one child in its life.
     fn has_lost_session(&self) -> bool {
-        self.is_session() && self.has_served && !self.pool.lifecycle().is_serving()
+        self.is_session() && self.listing.is_some() && !self.pool.lifecycle().is_serving()
     }
 
     fn lose_session(&mut self, cause: &str) {
@@ -226,7 +248,8 @@ impl PoolTask {
         });
 
         let state = if self.is_held_back { State::Starting } else { lifecycle.state() };
-        self.report(Standing { state, processes: self.pool.processes(), last_cause: self.last_cause.clone() });
+        let (listing, last_cause) = (self.listing.clone(), self.last_cause.clone());
+        self.report(Standing { state, processes: self.pool.processes(), listing, last_cause });
     }
 
     fn advance_pool(&mut self) {
@@ -236,32 +259,26 @@ impl PoolTask {
                 PoolEvent::Swapped => {}
                 PoolEvent::SwapFailed => {
                     self.this.shared.log.warn("the new version failed; the old child keeps serving");
-                    self.tell_requesters(false);
+                    self.requesters.clear();
                 }
                 // The children of a thousand callers who have left must not be tried for ever.
                 PoolEvent::StartFailed => {
                     self.pool.await_demand();
-                    self.tell_requesters(false);
+                    self.requesters.clear();
                 }
             }
         }
     }
 
     fn serving(&mut self, listing: Arc<Listing>) {
-        self.has_served = true;
+        self.listing = Some(listing.clone());
         self.last_cause = None;
-        self.tell_requesters(true);
+        self.requesters.clear();
 
         let mut table = self.pools.table.lock();
-        if table.epoch == self.epoch {
+        table.recent_callers.note(&self.this.key.caller);
+        if self.epoch == Some(table.epoch) {
             table.first_listing.get_or_insert(listing);
-        }
-    }
-
-    fn tell_requesters(&mut self, has_worked: bool) {
-        let outcome = if has_worked { Ok(()) } else { Err(self.last_cause.as_deref().unwrap_or_default().to_owned()) };
-        for requester in self.requesters.drain(..) {
-            let _ = requester.send(outcome.clone());
         }
     }
 
@@ -279,7 +296,7 @@ impl PoolTask {
 
     /// When a pool that has no child is forgotten, and its last cause and its backoff with it.
     fn unused_at(&self) -> Option<Instant> {
-        if self.pool.lifecycle().has_children() || self.is_retired {
+        if self.pool.lifecycle().has_children() || self.is_held_back || self.is_retired {
             return None;
         }
         Some(self.this.dispatcher.last_used() + self.idle_timeout()?)

@@ -142,6 +142,57 @@ async fn a_new_version_reaches_every_child_and_a_broken_one_none() {
 }
 
 #[tokio::test]
+async fn without_a_child_for_the_node_a_version_is_tried_for_a_caller_before_it_is_taken() {
+    for isolate in ["caller", "session"] {
+        let keys = OWN_TOKEN.replace("'caller'", &format!("'{isolate}'"));
+        let (_bus, node) = with_tokens(&keys).await;
+        let ann = child_of(&node, "ann").await;
+
+        let broken =
+            format!("[modules.shop]\ncommand = './run'\nargs = ['--say', 'error: private', '--exit', '1']\n{keys}");
+        assert_says(reload(&node, &broken).await["failed"].to_string(), &["private", "old one keeps serving"]);
+        assert_eq!(child_of(&node, "ann").await.pid(), ann.pid());
+        child_of(&node, "bob").await;
+        assert!(!request_as(&node, "bob", "tools.shop", &[], Value::Null).await.ok().to_string().contains("private"));
+
+        // Bob served last, so he is tried first.
+        std::fs::remove_file(node.site.path("tokens/bob")).unwrap();
+        let newer = format!("[modules.shop]\ncommand = './run'\nargs = ['--tool', 'brand_new']\n{keys}");
+        assert_eq!(reload(&node, &newer).await["failed"], json!({}));
+        assert_says(node.site.cli(&["ls", "shop", "--as", "ann"]).await.ok(), &["brand_new"]);
+        ann.ended().await;
+
+        node.stop().await;
+        assert_eq!(node.site.inhabitants(), [0u32; 0]);
+    }
+}
+
+#[tokio::test]
+async fn a_reload_gives_each_a_secret_and_refuses_a_misspelt_path() {
+    let table = format!("[modules.shop]\ncommand = './run'\n{ISOLATE}env.FILE = '${{caller}}.json'\n");
+    for swap in ["", "swap = 'stop-first'\n"] {
+        let (_bus, node) = with_tokens("").await;
+        assert_eq!(reload(&node, &[&table, swap].concat()).await["failed"], json!({}));
+        child_of(&node, "ann").await;
+
+        let misspelt = reload(&node, &[&table, swap, "env.TOKEN = '${file:tokns/${caller}}'"].concat()).await;
+        assert_says(misspelt["failed"].to_string(), &["tokns/ann"]);
+        child_of(&node, "ann").await;
+
+        let right = reload(&node, &[&table, swap, "env.TOKEN = '${file:tokens/${caller}}'"].concat()).await;
+        assert_eq!(right["failed"], json!({}));
+        assert_eq!(call_as(&node, "ann", "shop.env", json!({})).await.ok()["env"]["TOKEN"], "secret-of-ann");
+    }
+}
+
+#[tokio::test]
+async fn a_missing_program_is_an_error_even_with_node_in_its_name() {
+    let site = site();
+    site.write("mesh.toml", format!("[modules.shop]\ncommand = './my_node'\n{ISOLATE}args = ['${{caller}}']"));
+    assert_says(site.cli(&["check", "--config", "mesh.toml"]).await.stdout, &["error: shop", "0 of 1"]);
+}
+
+#[tokio::test]
 async fn stop_first_never_has_two_children_of_one_caller() {
     let (_bus, node) = with_tokens(&[ISOLATE, "swap = 'stop-first'"].concat()).await;
     let old = child_of(&node, "ann").await;

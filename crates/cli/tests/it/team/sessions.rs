@@ -126,6 +126,31 @@ async fn whoever_has_most_children_gives_one_up() {
 }
 
 #[tokio::test]
+async fn a_child_counts_against_max_children_until_it_is_gone() {
+    let (_bus, node) = shop(&["--linger"], &[ISOLATE, "max_children = 1\nstop_timeout = '300ms'"].concat()).await;
+    let first = child_of(&node, "ann", "1").await;
+    let held = call_in(&node, "ann", "1", "hold", json!({"file": node.site.path("open")}));
+    node.journal("shop").await_calls("hold", 1).await;
+
+    drop(request_as(&node, "ann", "cancel.shop", &[("Mesh-Session", "1")], Value::Null));
+    eventually("the session has ended", async || status(&node).await["children"][0]["state"] == "idle").await;
+    assert_says(call_in(&node, "ann", "2", "who", json!({})).await.failure("busy"), &["max_children"]);
+
+    node.site.write("open", "");
+    held.await.ok();
+    child_of(&node, "ann", "2").await;
+    assert!(!first.is_alive());
+}
+
+#[tokio::test]
+async fn nobody_loses_a_child_to_a_call_that_could_not_run() {
+    let (_bus, node) = shop(&[], &[ISOLATE, "max_children = 1"].concat()).await;
+    let ann = child_of(&node, "ann", "1").await;
+    node.request("mesh.as.bob.tool.shop.who", &[], b"[not JSON").await.failure("bad_request");
+    assert_eq!(child_of(&node, "ann", "1").await.pid(), ann.pid());
+}
+
+#[tokio::test]
 async fn on_two_nodes_a_session_stays_with_its_child_and_hears_when_that_node_goes_or_restarts() {
     let toml = module("shop", &["--tool", "mailer.send"], &[ISOLATE, "seats = ['mailer']"].concat());
     let (bus, alpha) = crate::mesh(&toml).await;

@@ -57,6 +57,27 @@ fn nobody_gives_way_to_a_malformed_call_and_large_calls_give_way_to_small_ones()
 }
 
 #[test]
+fn a_flood_of_calls_for_one_child_neither_fills_the_queue_against_others_nor_starves_them() {
+    let mut rig = Rig::new(json!({"max_in_flight": 1, "max_queued": 6}), 1);
+    rig.dispatcher.affinities.remember(r#""state""#, 1);
+    let pinned_as = |rig: &mut Rig, caller: &str| {
+        rig.submit("echo", |call| {
+            call.origin = Origin::named(caller);
+            call.params = r#"{"requestState":"state"}"#.into();
+        });
+    };
+    for _ in 0..7 {
+        pinned_as(&mut rig, "ann");
+    }
+    assert_eq!(rig.dispatcher.children[0].pinned.len(), 6);
+
+    rig.call_as("bob");
+    pinned_as(&mut rig, "cy");
+    assert_eq!(rig.finished(), [(6, Some(Busy)), (7, Some(Busy))]);
+    assert_eq!(rig.serve_all(), [1, 8, 2, 9, 3, 4, 5]);
+}
+
+#[test]
 fn a_bundle_is_told_its_callers_name_unless_it_has_none() {
     let mut rig = Rig::new(json!({}), 1);
     rig.call_as("ann");
