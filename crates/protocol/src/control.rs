@@ -74,9 +74,12 @@ pub struct ModuleStatus {
     /// Settings that name a tool or a seat which the bundle does not list.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
-    /// Whether it has access rules or a child for each caller, which a copy without them would let callers round.
+    /// Whether it has access rules.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub guarded: bool,
+    pub has_rules: bool,
+    /// `caller` or `session`, if each has a child of its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub isolate: Option<String>,
     /// With `isolate`: each caller's or session's child.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub children: Vec<ChildStatus>,

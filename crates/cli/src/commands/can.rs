@@ -112,6 +112,9 @@ async fn explain(args: &Args, config: &Config, module: &ModuleConfig, tool: &str
         explanation.summary += &if groups.is_empty() { " (in no group)".to_owned() } else { format!(" (in {groups})") };
     }
 
+    if explanation.refusal.is_none() && module.isolate.is_some() && !origin.is_named() {
+        explanation.summary += ", but only in a session, since each has a child of its own";
+    }
     if explanation.refusal.is_none() && !module.exposes(tool) {
         return refuse(ErrorKind::UnknownTool, format!("allow or deny keeps {name}.{tool} off the mesh, for everyone"));
     }

@@ -13,7 +13,8 @@ pub(super) async fn run(mesh: Mesh) -> Outcome {
     for node in mesh.settings.nodes(&client, None).await? {
         nodes.push(client.node(&node).status().await?);
     }
-    warn_of_unguarded_copies(&mut nodes);
+    warn_of_copies_without(&mut nodes, "access rules", |module| module.has_rules);
+    warn_of_copies_without(&mut nodes, "isolate", |module| module.isolate.is_some());
 
     let rows = nodes.iter().flat_map(|node| node.modules.iter().map(|module| row(&node.node, module)));
     if mesh.json {
@@ -41,23 +42,23 @@ pub(super) async fn run(mesh: Mesh) -> Outcome {
     verdict(true)
 }
 
-/// Anonymous calls go to any copy of a module, so its rules hold only once every copy has them.
-fn warn_of_unguarded_copies(nodes: &mut [NodeStatus]) {
+/// A call goes to any copy of a module, so a `guard` holds only once every copy has it.
+fn warn_of_copies_without(nodes: &mut [NodeStatus], guard: &str, has_it: fn(&ModuleStatus) -> bool) {
     let mut guarded_on = BTreeMap::new();
     for node in &*nodes {
-        for module in node.modules.iter().filter(|module| module.guarded) {
+        for module in node.modules.iter().filter(|module| has_it(module)) {
             guarded_on.insert(module.name.clone(), node.node.clone());
         }
     }
 
     for node in nodes {
         let is_old = !node.features.iter().any(|feature| feature == mesh_protocol::CALLERS_FEATURE);
-        let remedy = if is_old { "upgrade this node" } else { "give this copy the same" };
-        for module in node.modules.iter_mut().filter(|module| !module.guarded) {
+        let remedy = if is_old { "upgrade this node" } else { "give it the same" };
+        for module in node.modules.iter_mut().filter(|module| !has_it(module)) {
             if let Some(other) = guarded_on.get(&module.name) {
-                let warning =
-                    format!("anyone can call this copy, though on {other} it has access rules or isolate: {remedy}");
-                module.warnings.push(warning);
+                module
+                    .warnings
+                    .push(format!("this copy lacks the {guard} of that on {other}, and takes calls too: {remedy}"));
             }
         }
     }

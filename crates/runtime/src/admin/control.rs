@@ -174,7 +174,8 @@ fn module_status(module: &BusModule) -> ModuleStatus {
     row.last_cause_time = status.cause_time.map(crate::timestamp);
     row.last_cause = status.last_cause;
     row.warnings = module.warnings();
-    row.guarded = module.has_rules() || status.config.isolate.is_some();
+    row.has_rules = module.has_rules();
+    row.isolate = status.config.isolate.map(|isolate| isolate.name().to_owned());
     row.children = status.callers.iter().map(child_status).collect();
 
     row.in_flight = stats.in_flight as u64;

@@ -116,6 +116,20 @@ async fn two_versions_share_the_calls_of_a_module_and_a_seat_and_each_is_run_onc
 
 #[tokio::test]
 #[ignore = "needs the released binary: ./dev compat"]
+async fn a_named_call_never_reaches_a_node_that_knows_no_names_and_status_warns_of_that_copy() {
+    let [[old, new], _] = both_ways();
+    let bus = Bus::start().await;
+    let alpha = old.on(&bus).serve(&module("shop", &[], "")).await;
+    let beta = new.on(&bus).named("beta").serve(&module("shop", &[], "access = [{ callers = ['ann'] }]")).await;
+
+    for _ in 0..20 {
+        assert_eq!(alpha.request("mesh.as.ann.tool.shop.who", &[], b"").await.ok()["node"], "beta");
+    }
+    assert_says(beta.site.cli(&["status"]).await.ok(), &["shop on alpha: this copy lacks", "upgrade this node"]);
+}
+
+#[tokio::test]
+#[ignore = "needs the released binary: ./dev compat"]
 async fn a_failed_copy_of_one_version_leaves_the_calls_to_a_working_copy_of_the_other() {
     for [working, failing] in both_ways() {
         let bus = Bus::start().await;

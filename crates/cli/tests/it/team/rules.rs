@@ -108,8 +108,9 @@ async fn a_reaction_passes_the_rules_and_check_says_so() {
 #[tokio::test]
 async fn status_warns_of_a_copy_without_the_rules() {
     let (bus, alpha) = shop(&[], &rule("callers = ['ann']")).await;
-    let _beta = site().named("beta").on(&bus).serve(&module("shop", &[], "")).await;
-    assert_says(alpha.site.cli(&["status"]).await.ok(), &["warning: shop on beta: anyone can call this copy"]);
+    let _beta = site().named("beta").on(&bus).serve(&module("shop", &[], "isolate = 'caller'")).await;
+    let warnings = ["shop on beta: this copy lacks the access rules", "shop on alpha: this copy lacks the isolate"];
+    assert_says(alpha.site.cli(&["status"]).await.ok(), &warnings);
 }
 
 #[tokio::test]
