@@ -16,7 +16,8 @@ use crate::version::{LaunchError, Version};
 use bytesize::ByteSize;
 use endpoint::ChildEndpoint;
 use mesh_config::ModuleConfig;
-use mesh_process::{Exit, Launch, with_files};
+use mesh_process::{Exit, Launch};
+use mesh_protocol::NODE_CALLER;
 use session::{GiveUp, Omit, Session};
 use std::sync::Arc;
 use stderr::StderrReader;
@@ -94,12 +95,9 @@ impl ChildTask {
 
     async fn lacks_own_files(&self, error: &LaunchError) -> bool {
         let is_for_node = self.config().depends_on_caller() && self.version.general().is_none();
-        if !is_for_node || !matches!(error, LaunchError::Settings(_) | LaunchError::Spawn(_)) {
-            return false;
-        }
-
-        let (version, node) = (self.version.clone(), self.shared.node.clone());
-        with_files(move |files| version.lacks_own_files(&node, files)).await.unwrap_or(false)
+        is_for_node
+            && matches!(error, LaunchError::Settings(_) | LaunchError::Spawn(_))
+            && self.version.lacks_files_of(NODE_CALLER, &self.shared.node).await
     }
 
     async fn launch(&self) -> Result<Launched<'_>, LaunchError> {

@@ -27,8 +27,8 @@ pub(crate) enum Command {
     StoredTools(Option<Listing>),
     /// The gate's verdict, from the task with this id, on a candidate that is examined before the old version stops.
     Examined(tokio::task::Id, Result<(), String>),
-    /// From the task with this id: the tools of a caller's child that has started the candidate, or why none could.
-    Tried(tokio::task::Id, Result<Arc<Listing>, String>),
+    /// From the task with this id: how the candidate has fared with callers' children.
+    Tried(tokio::task::Id, Result<Option<Arc<Listing>>, String>),
     /// Stop the module, for this reason.
     Halt(String),
     /// To a caller's pool: let its child finish, and launch no other.

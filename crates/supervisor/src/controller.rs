@@ -307,7 +307,10 @@ impl Controller {
             ChildEvent::Drained => self.pool.handle(Event::Drained(id)),
             ChildEvent::Lost { cause, stderr, lacks_own_files } => {
                 if let Some(loss) = self.pool.lost(id) {
-                    self.lacks_own_files = lacks_own_files && self.versions.requested().config().verify.is_none();
+                    // The end of an older version's child says nothing about the version that is starting.
+                    if !loss.was_stopped && !loss.had_started {
+                        self.lacks_own_files = lacks_own_files && self.versions.requested().config().verify.is_none();
+                    }
                     self.report_loss(loss, cause, &stderr);
                 }
             }
@@ -412,8 +415,9 @@ impl Controller {
 
         let mut warnings = self.warnings.clone();
         let mut cause = self.causes.latest();
-        if self.can_do_without_own_child(&callers) && !self.versions.has_rejected() {
-            let reason = cause.take().map_or("", |cause| &cause.reason);
+        if self.can_do_without_own_child(&callers) {
+            cause = self.causes.latest_but_start();
+            let reason = self.causes.start().map_or("", |cause| &cause.reason);
             warnings.push(format!("its child for _node cannot start, so a caller's child lists its tools: {reason}"));
         }
 

@@ -46,7 +46,7 @@ pub(crate) struct CallerPool {
     pub(crate) dispatcher: Arc<DispatcherHandle>,
     shared: Arc<Shared>,
     /// It counts against `max_children`, and so may launch. Written under the table's lock.
-    has_room: AtomicBool,
+    is_counted: AtomicBool,
     /// Closes when its task has ended, and so its children are gone.
     standing: watch::Receiver<Standing>,
 }
@@ -74,7 +74,7 @@ struct Table {
     /// Counts versions, since new files come with the same settings.
     epoch: u64,
     pools: BTreeMap<PoolKey, Arc<CallerPool>>,
-    /// Those that take no more calls, until their children are gone.
+    /// Those that take no calls, until their children are gone: the closed ones, and one that tries a new version.
     ending: Vec<Arc<CallerPool>>,
     losses: Losses,
     recent_callers: RecentCallers,
@@ -219,7 +219,7 @@ impl CallerPools {
             dispatcher: DispatcherHandle::new(shared.clone(), version.config().clone()),
             key,
             shared,
-            has_room: AtomicBool::new(false),
+            is_counted: AtomicBool::new(false),
             standing,
         });
 
@@ -313,8 +313,14 @@ impl Table {
         self.pools.values().chain(&self.ending)
     }
 
-    /// Takes a pool out of use, unless it is already. A session's next call is told of the `loss`.
+    /// Closes a pool, and has its child stopped when that has answered what it has.
     fn retire(&mut self, pool: &Arc<CallerPool>, loss: Option<&str>) {
+        self.close(pool, loss);
+        pool.shared.send(Command::Retire);
+    }
+
+    /// Sends a pool no more calls. A session's next call is told of the `loss`.
+    fn close(&mut self, pool: &Arc<CallerPool>, loss: Option<&str>) {
         if !self.pools.get(&pool.key).is_some_and(|known| Arc::ptr_eq(known, pool)) {
             return;
         }
@@ -324,7 +330,6 @@ impl Table {
         if let Some(cause) = loss.filter(|_| pool.token.is_some() && pool.standing.borrow().state == State::Ready) {
             self.losses.add(pool.key.clone(), cause);
         }
-        pool.shared.send(Command::Retire);
     }
 }
 

@@ -17,7 +17,8 @@ pub(crate) use versions::{FileChange, Versions};
 use crate::context::NodeContext;
 use crate::lifecycle::Policy;
 use mesh_config::{ModuleConfig, Swap, Watch};
-use mesh_process::{FileAccess, FileError};
+use mesh_process::{FileAccess, FileError, with_files};
+use mesh_protocol::NO_CALLER;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -78,14 +79,19 @@ impl Version {
         Resolved::read(self.config.clone(), node, files)
     }
 
-    /// Whether it cannot be launched for `_node` because of a path that has that name in it: for another name, the
-    /// error is another.
-    pub(crate) fn lacks_own_files(self: &Arc<Self>, node: &NodeContext, files: &FileAccess) -> bool {
-        let error_of = |version: &Self| match version.resolve(node, files) {
+    /// Whether it cannot be launched for a caller because of a path that has that caller's name in it. Then the error
+    /// has the name too, and for another name it is another.
+    pub(crate) async fn lacks_files_of(self: &Arc<Self>, caller: &str, node: &Arc<NodeContext>) -> bool {
+        let (versions, node) = ([caller, NO_CALLER].map(|name| self.for_caller(name)), node.clone());
+        let errors = with_files(move |files| versions.map(|version| version.launch_error(&node, files))).await;
+        matches!(errors, Ok([Some(own), other]) if own.contains(caller) && other.as_ref() != Some(&own))
+    }
+
+    fn launch_error(&self, node: &NodeContext, files: &FileAccess) -> Option<String> {
+        match self.resolve(node, files) {
             Ok(resolved) => resolved.launch(node).resolve_with(files).err().map(|error| error.to_string()),
             Err(error) => Some(error.to_string()),
-        };
-        error_of(self).is_some_and(|own| Some(own) != error_of(&self.for_caller(mesh_protocol::NO_CALLER)))
+        }
     }
 
     /// The paths whose change is a new version. `program` is the file that `command` names, if that is known.

@@ -1,4 +1,4 @@
-//! A bundle that costs next to nothing. It trusts its host to write `id` first and `arguments` last.
+//! A bundle that costs next to nothing. It trusts its host to write `id` first, and its callers to nest no objects.
 //!
 //! `echo` answers with its arguments, `slow` does after 10 ms, `crash` exits, and `publish` answers once 200,000
 //! events have been accepted. Sixteen more tools act as `echo`, which makes twenty.
@@ -34,7 +34,8 @@ fn main() -> std::io::Result<()> {
                 answer(&mut outbox, id, &[handshake(method).as_bytes()]);
                 continue;
             };
-            let arguments = &tool[after(tool, "\"arguments\":").unwrap_or(0)..tool.len() - 2];
+            let rest = &tool[after(tool, "\"arguments\":").unwrap_or(0)..];
+            let arguments = memchr::memchr(b'}', rest).map_or(rest, |end| &rest[..=end]);
             match tool[0] {
                 b'c' => std::process::exit(1),
                 b'p' => {

@@ -88,7 +88,9 @@ struct Checker {
 impl Checker {
     /// Whether a module's error comes of `_node` standing for `${caller}`.
     fn is_about_the_name(&self, module: &ModuleConfig, error: &str) -> bool {
-        module.depends_on_caller() && self.check(&module.for_caller(NO_CALLER)).err().as_deref() != Some(error)
+        module.depends_on_caller()
+            && error.contains(NODE_CALLER)
+            && self.check(&module.for_caller(NO_CALLER)).err().as_deref() != Some(error)
     }
 
     fn check(&self, module: &ModuleConfig) -> Result<Launch, String> {

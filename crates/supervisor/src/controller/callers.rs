@@ -66,9 +66,9 @@ impl Controller {
         self.examination = Some(trial.abort_handle());
     }
 
-    pub(super) fn tried(&mut self, outcome: Result<Arc<Listing>, String>) {
+    pub(super) fn tried(&mut self, outcome: Result<Option<Arc<Listing>>, String>) {
         match outcome {
-            Ok(listing) => self.promote_for_callers(Some(listing)),
+            Ok(listing) => self.promote_for_callers(listing),
             Err(cause) => {
                 // Every caller can read the module's error, and one caller's cause may be private.
                 self.latest_loss = "it started for none of the callers that it was tried for; see the log".to_owned();

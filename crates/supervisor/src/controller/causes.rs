@@ -57,6 +57,14 @@ impl Causes {
         [&self.exit, &self.start, &self.change].into_iter().flatten().max_by_key(|cause| cause.number)
     }
 
+    pub(super) fn start(&self) -> Option<&Cause> {
+        self.start.as_ref()
+    }
+
+    pub(super) fn latest_but_start(&self) -> Option<&Cause> {
+        [&self.exit, &self.change].into_iter().flatten().max_by_key(|cause| cause.number)
+    }
+
     fn cause(&mut self, error: String, reason: &str) -> Cause {
         self.count += 1;
         Cause { error, reason: reason.to_owned(), time: SystemTime::now(), number: self.count }

@@ -38,6 +38,9 @@ impl Dispatcher {
         }
 
         // Nobody gives way to a call that is refused anyway.
+        if !self.could_fit(&call.origin, size) {
+            return Err(self.full(Shortage::Bytes, ""));
+        }
         let checked = request::check(call, &self.config)?;
         while let Some(shortage) = self.shortage(size) {
             let rival = self.rival(&call.origin, size, shortage);
@@ -61,6 +64,13 @@ impl Dispatcher {
         let shares = self.queues().map(|queue| queue.largest_share(shortage));
         let (index, largest) = shares.enumerate().max_by_key(|(_, share)| *share)?;
         (largest > own + more).then_some(index)
+    }
+
+    /// Whether there would be bytes enough once every [rival](Dispatcher::rival) had given way.
+    fn could_fit(&self, origin: &Origin, size: usize) -> bool {
+        let own: usize = self.queues().map(|queue| queue.share(origin, Shortage::Bytes)).sum();
+        let freed: usize = self.queues().map(|queue| queue.bytes_above(own + size)).sum();
+        self.queued_bytes - freed + size <= self.config.max_queued_bytes
     }
 
     fn shortage(&self, size: usize) -> Option<Shortage> {

@@ -93,6 +93,22 @@ impl FairQueue {
         self.lines.iter().map(|line| line.share(shortage)).max().unwrap_or(0)
     }
 
+    /// How many bytes would be freed if each caller gave up its newest calls until it had no more than `share`.
+    pub(super) fn bytes_above(&self, share: usize) -> usize {
+        let mut freed = 0;
+        for line in &self.lines {
+            let mut left = line.bytes;
+            let mut newest_first = line.requests.iter().rev();
+            while left > share
+                && let Some(request) = newest_first.next()
+            {
+                left -= request.size();
+            }
+            freed += line.bytes - left;
+        }
+        freed
+    }
+
     /// Takes the newest call of the caller with most.
     pub(super) fn displace(&mut self, shortage: Shortage) -> Option<Request> {
         let (index, line) = self.lines.iter_mut().enumerate().max_by_key(|(_, line)| line.share(shortage))?;

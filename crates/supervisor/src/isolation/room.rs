@@ -43,8 +43,8 @@ impl Table {
 
     fn has_room(&self) -> bool {
         // With none on its way out there is nothing to wait for, though a reload may have lowered the limit.
-        let is_any_leaving = self.ending.iter().any(|pool| pool.has_room.load(Relaxed));
-        let taken = || self.all().filter(|pool| pool.has_room.load(Relaxed)).count();
+        let is_any_leaving = self.ending.iter().any(|pool| pool.is_counted.load(Relaxed));
+        let taken = || self.all().filter(|pool| pool.is_counted.load(Relaxed)).count();
         !is_any_leaving || taken() < self.version.config().max_children
     }
 }
@@ -57,7 +57,7 @@ impl CallerPools {
             {
                 let table = self.table.lock();
                 if table.has_room() {
-                    return pool.has_room.store(true, Relaxed);
+                    return pool.is_counted.store(true, Relaxed);
                 }
             }
             one_has_ended.await;

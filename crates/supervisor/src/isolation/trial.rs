@@ -9,6 +9,7 @@ use mesh_mcp::Listing;
 use mesh_protocol::ANONYMOUS;
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 /// One caller's failure is its own, so a version has failed only if it starts for none of this many.
 const MOST_TRIED: usize = 3;
@@ -43,23 +44,31 @@ impl CallerPools {
         !self.table.lock().recent_callers.0.is_empty()
     }
 
-    /// Returns the tools of the first child that starts, or why the first could not.
-    pub(crate) async fn try_version(self: &Arc<Self>, version: &Arc<Version>) -> Result<Arc<Listing>, String> {
-        let callers = self.table.lock().recent_callers.0.clone();
+    /// Returns the tools of the first child that starts, or why the first could not. `None` if nobody could be tried.
+    pub(crate) async fn try_version(self: &Arc<Self>, version: &Arc<Version>) -> Result<Option<Arc<Listing>>, String> {
+        let (callers, in_force) = {
+            let table = self.table.lock();
+            (table.recent_callers.0.clone(), table.version.clone())
+        };
         let mut first_cause = None;
 
         for caller in callers {
-            let Some(trial) = self.begin_trial(version, caller) else { break };
+            // Somebody who has left the team must not hold every new version up.
+            if in_force.lacks_files_of(&caller, &self.shared.node).await {
+                continue;
+            }
+
+            let trial = self.begin_trial(version, caller).ok_or("the module was stopped")?;
             let mut standing = trial.0.standing.clone();
             let _ = standing.wait_for(|standing| standing.listing.is_some() || standing.last_cause.is_some()).await;
 
             let standing = standing.borrow().clone();
-            if let Some(listing) = standing.listing {
-                return Ok(listing);
+            if standing.listing.is_some() {
+                return Ok(standing.listing);
             }
-            first_cause = first_cause.or(standing.last_cause);
+            first_cause.get_or_insert(standing.last_cause.ok_or("the module was stopped")?);
         }
-        Err(first_cause.as_deref().unwrap_or("the module was stopped").to_owned())
+        first_cause.map_or(Ok(None), |cause| Err(cause.to_string()))
     }
 
     fn begin_trial(self: &Arc<Self>, version: &Arc<Version>, caller: Arc<str>) -> Option<TrialPool> {
@@ -71,7 +80,8 @@ impl CallerPools {
         if version.config().swap == Swap::StopFirst {
             let own: Vec<_> = table.pools.values().filter(|pool| pool.key.caller == caller).cloned().collect();
             for pool in own {
-                table.retire(&pool, Some("it was stopped for a new version (stop-first)"));
+                table.close(&pool, Some("it was stopped for a new version (stop-first)"));
+                tokio::spawn(retire_when_quiet(pool, table.version.config().drain_timeout));
             }
         }
 
@@ -80,4 +90,10 @@ impl CallerPools {
         pool.shared.send(Command::Demand);
         Some(TrialPool(pool))
     }
+}
+
+/// Lets a closed pool serve the calls in its queue, which no other pool can take over.
+async fn retire_when_quiet(pool: Arc<CallerPool>, longest_wait: Duration) {
+    let _ = tokio::time::timeout(longest_wait, pool.dispatcher.quiet()).await;
+    pool.shared.send(Command::Retire);
 }

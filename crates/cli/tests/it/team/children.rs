@@ -186,10 +186,62 @@ async fn a_reload_gives_each_a_secret_and_refuses_a_misspelt_path() {
 }
 
 #[tokio::test]
-async fn a_missing_program_is_an_error_even_with_node_in_its_name() {
+async fn a_missing_program_is_an_error_whatever_it_is_called_and_whoever_has_files() {
     let site = site();
-    site.write("mesh.toml", format!("[modules.shop]\ncommand = './my_node'\n{ISOLATE}args = ['${{caller}}']"));
-    assert_says(site.cli(&["check", "--config", "mesh.toml"]).await.stdout, &["error: shop", "0 of 1"]);
+    site.write("tokens/_node", "a-token");
+    for keys in ["command = './my_node'\nargs = ['${caller}']", "command = './run'\nenv.T = '${file:tokens/${caller}}'"]
+    {
+        site.write("mesh.toml", format!("[modules.shop]\n{ISOLATE}{keys}"));
+        assert_says(site.cli(&["check", "--config", "mesh.toml"]).await.stdout, &["error: shop", "0 of 1"]);
+    }
+}
+
+#[tokio::test]
+async fn a_module_that_loses_its_child_for_the_node_by_a_reload_stays_healthy() {
+    let (_bus, node) = with_tokens(ISOLATE).await;
+    let old = Process::living(&status(&node).await["pids"][0]);
+    assert_eq!(reload(&node, &format!("[modules.shop]\ncommand = './run'\n{OWN_TOKEN}")).await["failed"], json!({}));
+
+    node.serve.await_log(&format!("stopped pid {}", old.pid())).await;
+    eventually("it waits for a caller", async || status(&node).await["state"] == "idle").await;
+    node.site.cli(&["health", "--node", "alpha"]).await.ok();
+}
+
+#[tokio::test]
+async fn status_tells_of_a_failed_trial_and_a_caller_who_has_left_holds_no_version_up() {
+    let (_bus, node) = with_tokens(OWN_TOKEN).await;
+    child_of(&node, "ann").await;
+
+    node.site.install("run", &["--exit", "3"]);
+    let has_failed = async || status(&node).await["last_cause"].to_string().contains("none of the callers");
+    eventually("the failure is shown", has_failed).await;
+
+    std::fs::remove_file(node.site.path("tokens/ann")).unwrap();
+    node.site.install("run", &["--version", "2"]);
+    eventually("the new version is taken", async || status(&node).await["last_cause"].is_null()).await;
+    assert_eq!(version_of(&node, "bob").await, "2");
+}
+
+#[tokio::test]
+async fn a_trial_under_stop_first_loses_no_call_and_waits_for_the_callers_child() {
+    let (_bus, node) = with_tokens(&[OWN_TOKEN, "swap = 'stop-first'\nmax_in_flight = 1"].concat()).await;
+    let old = child_of(&node, "ann").await;
+    let held = call_as(&node, "ann", "shop.hold", json!({"file": node.site.path("open")}));
+    node.journal("run").await_calls("hold", 1).await;
+    let queued = call_as(&node, "ann", "shop.who", json!({}));
+    eventually("her call waits", async || status(&node).await["queued"] == 1).await;
+
+    let restart = node.request("mesh.node.alpha.ctl.restart", &[], br#"{"module":"shop"}"#);
+    eventually("the trial waits", async || status(&node).await["children"][1]["state"] == "starting").await;
+    let later = call_as(&node, "ann", "shop.who", json!({}));
+    eventually("that call waits too", async || status(&node).await["queued"] == 2).await;
+    assert_eq!(status(&node).await["pids"], json!([old.pid()]));
+
+    node.site.write("open", "");
+    held.await.ok();
+    assert_eq!(queued.await.ok()["pid"], old.pid());
+    assert_ne!(later.await.ok()["pid"], old.pid());
+    restart.await.ok();
 }
 
 #[tokio::test]

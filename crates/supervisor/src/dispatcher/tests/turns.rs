@@ -57,6 +57,19 @@ fn nobody_gives_way_to_a_malformed_call_and_large_calls_give_way_to_small_ones()
 }
 
 #[test]
+fn nobody_gives_way_to_a_call_that_would_not_fit_even_so() {
+    let mut rig = Rig::new(json!({"max_in_flight": 1, "max_queued_bytes": 1000}), 1);
+    rig.call();
+    for (caller, size) in [("ann", 98), ("bob", 98)].repeat(5).into_iter().chain([("cy", 420)]) {
+        rig.submit("echo", |call| {
+            call.origin = Origin::named(caller);
+            call.arguments = json!({"n": 0, "pad": "x".repeat(size - 16)}).to_string().into();
+        });
+    }
+    assert_eq!(rig.finished(), [(12, Some(Busy))]);
+}
+
+#[test]
 fn a_flood_of_calls_for_one_child_neither_fills_the_queue_against_others_nor_starves_them() {
     let mut rig = Rig::new(json!({"max_in_flight": 1, "max_queued": 6}), 1);
     rig.dispatcher.affinities.remember(r#""state""#, 1);
