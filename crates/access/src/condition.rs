@@ -1,5 +1,7 @@
 //! Evaluates a rule's `when`.
 
+use crate::arguments;
+use cel::common::types::CelString;
 use cel::{Context, Env, Value};
 use mesh_config::Condition;
 use mesh_mcp::Tool;
@@ -29,7 +31,7 @@ pub(crate) struct Facts<'a> {
     pub(crate) tool: &'a str,
     pub(crate) listed: Option<&'a Tool>,
     /// `None` leaves `args` unknown, so that only what does not depend on it has a value.
-    pub(crate) args: Option<Value>,
+    pub(crate) args: Option<arguments::Value<'a>>,
 }
 
 impl When {
@@ -46,13 +48,13 @@ impl When {
     }
 
     /// Refuses arguments that its loops would take too long over. The error follows "the arguments".
-    pub(crate) fn check_size(&self, args: &Value) -> Result<(), String> {
+    pub(crate) fn check_size(&self, args: &arguments::Value<'_>) -> Result<(), String> {
         if self.condition.loops == 0 {
             return Ok(());
         }
 
         let most = MOST_STEPS.powf(f64::from(self.condition.loops).recip()) as usize;
-        if widest(args) > most {
+        if args.widest() > most {
             return Err(format!("cannot be judged: an array or object has more than {most} members"));
         }
         Ok(())
@@ -62,22 +64,22 @@ impl When {
     pub(crate) fn evaluate(&self, facts: Facts<'_>) -> Result<bool, String> {
         let mut context = Context::with_env(LIBRARY.clone());
         if self.reads_caller {
-            context.add_variable_from_value("caller", facts.caller);
+            context.add_variable_as_val("caller", Box::new(CelString::from(facts.caller)));
         }
         if self.reads_groups {
             context.add_variable_from_value("groups", facts.groups.concat());
         }
         if self.reads_tool {
-            context.add_variable_from_value("tool", facts.tool);
+            context.add_variable_as_val("tool", Box::new(CelString::from(facts.tool)));
         }
         if let Some(args) = facts.args {
-            context.add_variable_from_value("args", args);
+            context.add_variable_as_val("args", args.into_cel());
         }
         if self.reads_annotations {
             let annotations = facts.listed.and_then(|tool| tool.annotations.as_deref());
-            let annotations = crate::arguments::read(annotations.map_or("", |raw| raw.get()).as_bytes(), None);
-            context
-                .add_variable_from_value("annotations", annotations.map_err(|why| format!("the annotations {why}"))?);
+            let annotations = arguments::read(annotations.map_or("", |raw| raw.get()).as_bytes(), None);
+            let annotations = annotations.map_err(|why| format!("the annotations {why}"))?;
+            context.add_variable_as_val("annotations", annotations.into_cel());
         }
 
         match self.condition.program.execute(&context) {
@@ -85,14 +87,5 @@ impl When {
             Ok(other) => Err(format!("its value is of type {}, not true or false", other.type_of())),
             Err(error) => Err(error.to_string()),
         }
-    }
-}
-
-/// The length of the longest array or object in it.
-fn widest(value: &Value) -> usize {
-    match value {
-        Value::List(elements) => elements.iter().map(widest).fold(elements.len(), usize::max),
-        Value::Map(object) => object.map.values().map(widest).fold(object.map.len(), usize::max),
-        _ => 0,
     }
 }
