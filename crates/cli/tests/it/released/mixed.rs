@@ -122,6 +122,9 @@ async fn a_named_call_never_reaches_a_node_that_knows_no_names_and_status_warns_
     let alpha = old.on(&bus).serve(&module("shop", &[], "")).await;
     let beta = new.on(&bus).named("beta").serve(&module("shop", &[], "access = [{ callers = ['ann'] }]")).await;
 
+    // A copy that starts beside a working one takes calls only once it is ready.
+    let is_answered = async || alpha.try_request("mesh.as.ann.tool.shop.who", &[], b"").await.is_ok();
+    eventually("the new copy takes calls", is_answered).await;
     for _ in 0..20 {
         assert_eq!(alpha.request("mesh.as.ann.tool.shop.who", &[], b"").await.ok()["node"], "beta");
     }
