@@ -11,9 +11,8 @@ pub const ANONYMOUS: &str = "anonymous";
 /// Stands in a caller's place for the node's own calls. No caller can have this name.
 #[doc(hidden)]
 pub const NODE_CALLER: &str = "_node";
-/// Another name that no caller has. If a launch fails otherwise for it than for [`NODE_CALLER`], the name is the cause.
-#[doc(hidden)]
-pub const NO_CALLER: &str = "_nobody";
+/// Another name that no caller can have.
+const NO_CALLER: &str = "_nobody";
 /// How a name's dots are written in a subject.
 pub(crate) const DOT: &str = "%2E";
 
@@ -35,6 +34,13 @@ pub fn not_a_caller_name(text: &str) -> String {
         "{:?} cannot name a caller: that takes a letter or digit, and then up to 127 of those or _ . @ + -",
         format!("{text:.140}")
     )
+}
+
+/// Whether a launch has failed over a path that has the caller's name in it. Then the `error` has the name too, and
+/// `error_for` another name is another.
+#[doc(hidden)]
+pub fn is_caused_by_name(caller: &str, error: &str, error_for: impl FnOnce(&str) -> Option<String>) -> bool {
+    error.contains(caller) && error_for(NO_CALLER).as_deref() != Some(error)
 }
 
 /// Whether `text` can be the value of [`header::SESSION`].

@@ -29,8 +29,8 @@ pub use subject::{QUEUE_GROUP, Subjects, decode_tool, is_literal, is_name};
 #[doc(hidden)]
 pub use {
     call_headers::{CallHeaders, HeaderError, trace_context},
-    caller::{Claims, FalseClaim, Identity, NO_CALLER, NODE_CALLER, Origin},
-    caller::{caller_inbox, encode_groups, is_session_id, not_a_caller_name},
+    caller::{Claims, FalseClaim, Identity, NODE_CALLER, Origin},
+    caller::{caller_inbox, encode_groups, is_caused_by_name, is_session_id, not_a_caller_name},
     catalogue::{CALLERS_FEATURE, FEATURES, PageRequest},
     error::FailureBody,
     method::Method,

@@ -18,7 +18,7 @@ use crate::context::NodeContext;
 use crate::lifecycle::Policy;
 use mesh_config::{ModuleConfig, Swap, Watch};
 use mesh_process::{FileAccess, FileError, with_files};
-use mesh_protocol::NO_CALLER;
+use mesh_protocol::is_caused_by_name;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -79,12 +79,14 @@ impl Version {
         Resolved::read(self.config.clone(), node, files)
     }
 
-    /// Whether it cannot be launched for a caller because of a path that has that caller's name in it. Then the error
-    /// has the name too, and for another name it is another.
+    /// Whether it cannot be launched for a caller because of a path that has that caller's name in it.
     pub(crate) async fn lacks_files_of(self: &Arc<Self>, caller: &str, node: &Arc<NodeContext>) -> bool {
-        let (versions, node) = ([caller, NO_CALLER].map(|name| self.for_caller(name)), node.clone());
-        let errors = with_files(move |files| versions.map(|version| version.launch_error(&node, files))).await;
-        matches!(errors, Ok([Some(own), other]) if own.contains(caller) && other.as_ref() != Some(&own))
+        let (version, caller, node) = (self.clone(), caller.to_owned(), node.clone());
+        let lacks_files = with_files(move |files| {
+            let error_for = |caller: &str| version.for_caller(caller).launch_error(&node, files);
+            error_for(&caller).is_some_and(|error| is_caused_by_name(&caller, &error, error_for))
+        });
+        lacks_files.await.unwrap_or(false)
     }
 
     fn launch_error(&self, node: &NodeContext, files: &FileAccess) -> Option<String> {

@@ -4,7 +4,7 @@ use super::{Outcome, verdict};
 use crate::{mesh::Mesh, output};
 use mesh_config::{Config, Environment, ModuleConfig};
 use mesh_process::{HiddenFiles, Launch};
-use mesh_protocol::{NO_CALLER, NODE_CALLER};
+use mesh_protocol::{NODE_CALLER, is_caused_by_name};
 use mesh_supervisor::NodeContext;
 use std::path::Path;
 
@@ -88,9 +88,8 @@ struct Checker {
 impl Checker {
     /// Whether a module's error comes of `_node` standing for `${caller}`.
     fn is_about_the_name(&self, module: &ModuleConfig, error: &str) -> bool {
-        module.depends_on_caller()
-            && error.contains(NODE_CALLER)
-            && self.check(&module.for_caller(NO_CALLER)).err().as_deref() != Some(error)
+        let error_for = |caller: &str| self.check(&module.for_caller(caller)).err();
+        module.depends_on_caller() && is_caused_by_name(NODE_CALLER, error, error_for)
     }
 
     fn check(&self, module: &ModuleConfig) -> Result<Launch, String> {
