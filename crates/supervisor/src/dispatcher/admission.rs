@@ -58,7 +58,7 @@ impl Dispatcher {
     /// Which of the [queues](Dispatcher::queues) must give way to a call of `size` bytes: the one with the largest line,
     /// if that would still be more than all that the caller has waiting.
     fn rival(&self, origin: &Origin, size: usize, shortage: Shortage) -> Option<usize> {
-        let own: usize = self.queues().map(|queue| queue.share(origin, shortage)).sum();
+        let own = self.share(origin, shortage);
         let more = if shortage == Shortage::Places { 1 } else { size };
 
         let shares = self.queues().map(|queue| queue.largest_share(shortage));
@@ -68,9 +68,18 @@ impl Dispatcher {
 
     /// Whether there would be bytes enough once every [rival](Dispatcher::rival) had given way.
     fn could_fit(&self, origin: &Origin, size: usize) -> bool {
-        let own: usize = self.queues().map(|queue| queue.share(origin, Shortage::Bytes)).sum();
-        let freed: usize = self.queues().map(|queue| queue.bytes_above(own + size)).sum();
-        self.queued_bytes - freed + size <= self.config.max_queued_bytes
+        let excess = (self.queued_bytes + size).saturating_sub(self.config.max_queued_bytes);
+        if excess == 0 {
+            return true;
+        }
+
+        let own = self.share(origin, Shortage::Bytes);
+        self.queues().map(|queue| queue.bytes_above(own + size)).sum::<usize>() >= excess
+    }
+
+    /// How much of it a caller has in all the queues.
+    fn share(&self, origin: &Origin, shortage: Shortage) -> usize {
+        self.queues().map(|queue| queue.share(origin, shortage)).sum()
     }
 
     fn shortage(&self, size: usize) -> Option<Shortage> {
