@@ -235,12 +235,14 @@ impl Controller {
         self.versions.candidate().filter(|_| self.examination.is_none())
     }
 
-    fn promote_candidate(&mut self) {
+    /// `listing` is that of a caller's child, if such a one has proved the candidate.
+    fn promote_candidate(&mut self, listing: Option<Arc<Listing>>) {
         self.versions.promote();
         self.active_files_changed = false;
         self.causes.replaced(self.versions.has_rejected());
         self.shared.host.activate(self.versions.active().config());
         self.turn_callers_away();
+        self.roll_out(listing);
     }
 
     fn reject_candidate(&mut self) {
@@ -337,8 +339,7 @@ impl Controller {
     fn serving(&mut self, pid: Option<u32>, listing: Arc<Listing>) {
         self.lacks_own_files = false;
         if self.starting_candidate().is_some() {
-            self.promote_candidate();
-            self.roll_out(None);
+            self.promote_candidate(None);
         } else {
             self.versions.note_started();
             self.causes.started(self.versions.has_rejected());

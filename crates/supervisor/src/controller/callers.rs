@@ -2,6 +2,7 @@
 //! lists the tools. Where `${caller}` keeps that child from starting, callers' children stand in for it.
 
 use super::Controller;
+use super::causes::change_error;
 use crate::call::FailureKind;
 use crate::command::Command;
 use crate::host::NoticeKind;
@@ -73,7 +74,7 @@ impl Controller {
                 // Every caller can read the module's error, and one caller's cause may be private.
                 self.latest_loss = "it started for none of the callers that it was tried for; see the log".to_owned();
                 self.reject_candidate();
-                self.outcome = Some(Err(format!("the new version failed, and the old one keeps serving: {cause}")));
+                self.outcome = Some(Err(change_error(&cause)));
             }
         }
     }
@@ -89,9 +90,8 @@ impl Controller {
     }
 
     fn promote_for_callers(&mut self, listing: Option<Arc<Listing>>) {
-        self.promote_candidate();
+        self.promote_candidate(listing.clone());
         self.versions.note_failed_start();
-        self.roll_out(listing.clone());
 
         match listing {
             Some(listing) => self.show_tools(listing),

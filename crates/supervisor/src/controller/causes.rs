@@ -35,8 +35,7 @@ impl Causes {
     }
 
     pub(super) fn change_failed(&mut self, reason: &str) {
-        let error = format!("the new version failed, and the old one keeps serving: {reason}");
-        self.change = Some(self.cause(error, reason));
+        self.change = Some(self.cause(change_error(reason), reason));
     }
 
     /// A child of the version in force serves. `change_pending` says whether settings that failed are still asked for.
@@ -69,4 +68,8 @@ impl Causes {
         self.count += 1;
         Cause { error, reason: reason.to_owned(), time: SystemTime::now(), number: self.count }
     }
+}
+
+pub(super) fn change_error(reason: &str) -> String {
+    format!("the new version failed, and the old one keeps serving: {reason}")
 }

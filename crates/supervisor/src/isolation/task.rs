@@ -72,7 +72,6 @@ impl PoolTask {
         let is_trial = self.epoch.is_none();
         let mut way_is_clear = pin!(async move {
             join_all(predecessors.iter().map(|pool| pool.ended())).await;
-            drop(predecessors);
             if !is_trial {
                 pools.take_room(&this).await;
             }
