@@ -155,9 +155,10 @@ async fn without_a_child_for_the_node_a_version_is_tried_for_a_caller_before_it_
         child_of(&node, "bob").await;
         assert!(!request_as(&node, "bob", "tools.shop", &[], Value::Null).await.ok().to_string().contains("private"));
 
-        // Bob served last, so he is tried first.
-        std::fs::remove_file(node.site.path("tokens/bob")).unwrap();
-        let newer = format!("[modules.shop]\ncommand = './run'\nargs = ['--tool', 'brand_new']\n{keys}");
+        // Bob served last, so he is tried first, and only Ann has the file that this version needs.
+        node.site.write("settings/ann", "COLOUR=green");
+        let needs = "args = ['--tool', 'brand_new']\nenv_file = 'settings/${caller}'";
+        let newer = format!("[modules.shop]\ncommand = './run'\n{needs}\n{keys}");
         assert_eq!(reload(&node, &newer).await["failed"], json!({}));
         assert_says(node.site.cli(&["ls", "shop", "--as", "ann"]).await.ok(), &["brand_new"]);
         ann.ended().await;
