@@ -1,7 +1,7 @@
 //! The flags that say which configuration, bus and node a command is about.
 
 use mesh_client::Client;
-use mesh_config::{Config, Source};
+use mesh_config::{Config, ModuleConfig, Source};
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
@@ -87,4 +87,14 @@ pub(crate) async fn catalogues(client: &Client) -> anyhow::Result<Vec<mesh_clien
     let catalogues = client.catalogues().await?;
     anyhow::ensure!(!catalogues.is_empty(), "the bus is up, but no node answers on {}", client.subjects().catalogue());
     Ok(catalogues)
+}
+
+pub(crate) fn configured_module<'a>(config: &'a Config, name: &str) -> anyhow::Result<&'a ModuleConfig> {
+    if let Some(module) = config.modules.get(name) {
+        return Ok(module);
+    }
+    Err(crate::usage(match mesh_protocol::nearest(name, config.modules.keys().map(String::as_str)) {
+        Some(nearest) => format!("the configuration has no module {name:?}; the nearest is {nearest:?}"),
+        None => format!("there is no module {name:?}: give the --config that has it"),
+    }))
 }

@@ -8,6 +8,7 @@ mod goose;
 mod lists;
 mod opencode;
 mod references;
+mod remote;
 mod server;
 mod slips;
 mod timeout;
@@ -33,6 +34,8 @@ use crate::{ConfigError, ModuleConfig};
 pub(crate) struct ClientsFile<'a> {
     pub(crate) path: &'a Path,
     pub(crate) env: &'a Environment,
+    /// Whether entries that are a URL are served.
+    pub(crate) includes_remote: bool,
     pub(crate) notes: &'a mut Vec<String>,
     pub(crate) budget: &'a mut Budget,
 }
@@ -91,7 +94,7 @@ impl ClientsFile<'_> {
             let mut server = Server::new(name, path, self.env);
             let table = match &client {
                 Ok(_) if !seen.insert(name) => Err("an earlier entry has the same name".into()),
-                Ok(client) => server.translate(entry, client.as_ref()),
+                Ok(client) => server.translate(entry, client.as_ref(), self.includes_remote),
                 // The file has restrictions that we cannot read, and they may be about this server.
                 Err(problem) => Err(problem.clone()),
             };

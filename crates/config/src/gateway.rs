@@ -4,7 +4,10 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use url::{Host, Url};
+
 use crate::bus::Reads;
+use crate::remote::{is_below, is_loopback};
 use crate::section::Section;
 use crate::template::{Scope, Template};
 use crate::{Auth, ConfigError, Environment, keys, values};
@@ -98,6 +101,23 @@ pub struct Quota {
 }
 
 impl GatewayConfig {
+    /// Whether a URL leads to it, as far as that shows without looking up a name.
+    pub(crate) fn is_at(&self, url: &Url) -> bool {
+        let public = self.url.as_deref().and_then(|public| Url::parse(public).ok());
+        if public.is_some_and(|public| public.origin() == url.origin() && is_below(url, public.path())) {
+            return true;
+        }
+
+        let own = self.listen.ip();
+        let is_own_host = match url.host() {
+            Some(Host::Ipv4(address)) if address == own => true,
+            Some(Host::Ipv6(address)) if address == own => true,
+            Some(Host::Domain("localhost")) => own.is_loopback() || own.is_unspecified(),
+            _ => own.is_unspecified() && is_loopback(url),
+        };
+        is_own_host && url.port_or_known_default() == Some(self.listen.port())
+    }
+
     /// `reads` is told of the variables and files that no bundle may have.
     pub(crate) fn read(gateway: &Section, reads: &mut Reads) -> Result<Option<Self>, ConfigError> {
         if gateway.is_present() { Self::read_keys(gateway, reads).map(Some) } else { Ok(None) }

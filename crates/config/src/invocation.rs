@@ -69,6 +69,12 @@ impl CodeArgument {
 }
 
 impl Invocation {
+    /// That of a module which is a URL.
+    #[doc(hidden)]
+    pub fn nothing(secrets: Vec<String>) -> Self {
+        Self { program: OsString::new(), args: Vec::new(), cwd: PathBuf::new(), env: BTreeMap::new(), secrets }
+    }
+
     /// The script that an interpreter is given: the first argument that names a file of code. Any other file may be data.
     pub fn script(&self) -> Option<PathBuf> {
         self.possible_scripts().map(|(_, file)| file).find(|file| file.is_file())

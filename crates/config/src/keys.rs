@@ -2,6 +2,7 @@
 //! Reading, environment overrides and the JSON Schema all follow these tables.
 
 mod gateway;
+mod remote;
 
 pub(crate) struct Key {
     pub(crate) name: &'static str,
@@ -48,6 +49,7 @@ pub(crate) const ROOT: &[Key] = &[
     key("node", Name, "", "This node's name on the mesh. Default: the host name."),
     key("state_dir", Text, "", "Where the node keeps its state. Default: $STATE_DIRECTORY, else the XDG state folder."),
     key("include", List, "", "Files, or glob patterns, with more modules."),
+    key("include_remote", Flag, "false", "Serve the entries of clients' files that are a URL, too."),
     key("shutdown_timeout", Duration, "20s", "How long a stopping node waits for its calls."),
     key("max_parallel_launches", Count(1, MANY), "", "How many bundles may be starting at once."),
     key("seat_lease", Duration, "5s", "The seat_lease of modules that set none."),
@@ -125,6 +127,13 @@ pub(crate) const MODULE: &[Key] = &[
         "true",
         "Pass on the node's environment: all, the basics alone, or also these names.",
     ),
+    key("url", Text, "", "A remote MCP server, instead of a command."),
+    key("headers", Variables, "", "HTTP headers for that server, evaluated again for each session."),
+    key("oauth", Table(remote::OAUTH), "", "How the node gets access tokens for that server."),
+    key("tls", Table(remote::TLS), "", "The certificates for that server."),
+    key("transport", Choice(&["http", "sse"]), "http", "What to try first: Streamable HTTP, or the older HTTP+SSE."),
+    key("stateless", Flag, "false", "Try revision 2026-07-28 first, which has no sessions."),
+    key("reconnect_timeout", Duration, "10s", "How long calls wait for a remote server that has gone away."),
     key("seats", List, "", "The seats that it holds."),
     key("exclusive_seats", List, "", "Seats that have one holder in the whole mesh."),
     key("seat_lease", Duration, "", "How long an exclusive seat outlasts a holder that has gone silent."),

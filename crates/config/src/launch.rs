@@ -77,12 +77,13 @@ pub(crate) struct Launch {
 impl Launch {
     pub(crate) fn read(module: &Section) -> Result<Self, ConfigError> {
         let path = |name| module.optional(name, |text| LatePath::parse(module, name, text));
+        let missing = || module.error("command", "is missing (or for a remote server, `url`)");
         Ok(Self {
             at: module.at.clone(),
-            command: module.required("command", |text| LatePath::parse(module, "command", text))?,
+            command: path("command")?.ok_or_else(missing)?,
             args: module.list("args", visible)?.unwrap_or_default(),
             cwd: path("cwd")?,
-            env: module.variables("env")?.into_iter().collect(),
+            env: module.templates("env", Template::parse_path)?.into_iter().collect(),
             env_file: path("env_file")?,
             inherit: match module.as_flag("inherit_env") {
                 Some(true) => None,
@@ -92,6 +93,21 @@ impl Launch {
             withheld: Arc::default(),
             variables: BTreeMap::new(),
         })
+    }
+
+    /// For a module that is a URL: it runs nothing and inherits nothing.
+    pub(crate) fn nothing(module: &Section) -> Self {
+        Self {
+            at: module.at.clone(),
+            command: LatePath { template: Template::default(), base: PathBuf::new() },
+            args: Vec::new(),
+            cwd: None,
+            env: BTreeMap::new(),
+            env_file: None,
+            inherit: Some(Vec::new()),
+            withheld: Arc::default(),
+            variables: BTreeMap::new(),
+        }
     }
 
     /// Replaces the command by one typed at a shell, which has already expanded what it should.
@@ -215,7 +231,7 @@ impl Launch {
 }
 
 /// Logs are masked line by line, and a secret that holds another must go first.
-fn maskable(secrets: &[String]) -> Vec<String> {
+pub(crate) fn maskable(secrets: &[String]) -> Vec<String> {
     // A line such as `{` in a JSON key file gives nothing away, and masking it would garble the log.
     let telling = |line: &&str| line.contains(char::is_alphanumeric);
     let parts = secrets.iter().flat_map(|secret| secret.lines().map(str::trim).filter(telling).chain([secret.trim()]));

@@ -20,6 +20,8 @@ mod launch;
 mod module;
 mod node;
 mod overrides;
+#[doc(hidden)]
+pub mod remote;
 mod schema;
 mod section;
 mod source;

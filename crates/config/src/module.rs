@@ -2,6 +2,7 @@
 
 mod identity;
 mod isolation;
+mod remote;
 
 pub use isolation::{Isolate, callers_files};
 
@@ -15,6 +16,7 @@ use crate::bus::Reads;
 use crate::document::{self, Table};
 use crate::environment::{self, Environment};
 use crate::launch::{LatePath, Launch, Withheld};
+use crate::remote::Remote;
 use crate::section::Section;
 use crate::template::Scope;
 use crate::values::{parse_duration, parse_glob, parse_name, parse_size, parse_subject_pattern};
@@ -98,6 +100,7 @@ pub struct ModuleConfig {
     depends_on_caller: bool,
     offer: Option<Vec<String>>,
     pub(crate) launch: Launch,
+    pub(crate) remote: Option<Box<Remote>>,
     pub(crate) bus_reads: Reads,
     allow: Option<Vec<Pattern>>,
     deny: Vec<Pattern>,
@@ -185,12 +188,24 @@ pub enum SandboxMode {
 }
 
 impl ModuleConfig {
-    /// A module with default settings that runs `argv`, taken literally, in the current folder.
+    /// A module with default settings that runs `argv`, taken literally, in the current folder. A lone URL is a remote
+    /// server.
     pub fn for_command(name: &str, argv: &[String]) -> Result<Self, ConfigError> {
-        let (program, args) = split_command(name, argv)?;
-        let mut module = Self::standalone(name, &placeholder_table(), Path::new(""), document::join("modules", name))?;
-        module.launch.take_literally(program, args);
+        let at = document::join("modules", name);
+        let mut module = Self::standalone(name, &placeholder_table(argv), Path::new(""), at)?;
+        module.take_literally(argv)?;
         Ok(module)
+    }
+
+    /// Puts a command line in place of that of its [`placeholder_table`].
+    pub(crate) fn take_literally(&mut self, argv: &[String]) -> Result<(), ConfigError> {
+        let command = argv.split_first().filter(|(program, _)| !program.is_empty());
+        let (program, args) =
+            command.ok_or_else(|| ConfigError::new("", &self.name, "has no command: give one after `--`"))?;
+        if self.remote.is_none() {
+            self.launch.take_literally(program, args);
+        }
+        Ok(())
     }
 
     /// A module from the keys in `table`, which was found in `file`. Errors call the table `name`.
@@ -280,6 +295,9 @@ impl ModuleConfig {
     }
 
     fn evaluate(&self, node: &str, scope: Scope) -> Result<Invocation, String> {
+        if self.is_remote() {
+            return Err(format!("{} is a URL, and has no command to run", self.name));
+        }
         self.sandbox_paths(scope.env).map_err(|problem| format!("{}.sandbox: {problem}", self.launch.at))?;
         self.launch.evaluate(scope, &self.name, node)
     }
@@ -291,11 +309,15 @@ impl ModuleConfig {
 
     pub(crate) fn secret_files_in(&self, env: &Environment) -> Vec<PathBuf> {
         let mut files = self.bus_reads.files.clone();
-        files.extend(self.launch.secret_files(self.launch.scope(env, &self.dir)));
+        files.extend(self.own_secret_files(self.launch.scope(env, &self.dir)));
         if self.depends_on_caller {
             files.extend(self.secret_files_of_any_caller(env));
         }
         files.into_iter().collect()
+    }
+
+    fn own_secret_files(&self, scope: Scope) -> Vec<PathBuf> {
+        self.remote.as_ref().map_or_else(|| self.launch.secret_files(scope), |remote| remote.secret_files(scope))
     }
 
     fn sandbox_paths(&self, env: &Environment) -> Result<(Vec<PathBuf>, Vec<PathBuf>), String> {
@@ -327,10 +349,12 @@ impl ModuleConfig {
         if bus.is_present() && auth == Auth::default() {
             return Err(module.error("bus", "needs creds, nkey, token, or user and password"));
         }
+        let remote = Remote::read(module)?.map(Box::new);
         let mut config = Self {
             name: name.to_owned(),
             dir: module.dir(),
-            launch: Launch::read(module)?,
+            launch: if remote.is_some() { Launch::nothing(module) } else { Launch::read(module)? },
+            remote,
             seats,
             exclusive_seats,
             seat_lease: module.optional("seat_lease", parse_duration)?.unwrap_or(seat_lease),
@@ -380,14 +404,14 @@ impl ModuleConfig {
     }
 }
 
-/// The table of a module whose command is put in afterwards, untouched by expansion.
-pub(crate) fn placeholder_table() -> Table {
-    Table::from_iter([("command".to_owned(), "-".into())])
-}
-
-pub(crate) fn split_command<'a>(name: &str, argv: &'a [String]) -> Result<(&'a String, &'a [String]), ConfigError> {
-    let command = argv.split_first().filter(|(program, _)| !program.is_empty());
-    command.ok_or_else(|| ConfigError::new("", name, "has no command: give one after `--`"))
+/// The table of a module whose command is put in afterwards, untouched by expansion; or that of a lone URL.
+pub(crate) fn placeholder_table(argv: &[String]) -> Table {
+    match argv {
+        [url] if url.starts_with("http://") || url.starts_with("https://") => {
+            Table::from_iter([("url".to_owned(), url.replace("${", "$${").into())])
+        }
+        _ => Table::from_iter([("command".to_owned(), "-".into())]),
+    }
 }
 
 impl Watch {

@@ -50,6 +50,9 @@ pub struct Config {
     pub files: Vec<PathBuf>,
     /// Entries that were skipped or renamed, for the operator to see.
     pub notes: Vec<String>,
+    /// Whether it was loaded with `--remote`, as it must be again.
+    #[doc(hidden)]
+    pub remote_flag: bool,
     bus_files: BTreeSet<PathBuf>,
 }
 
@@ -108,6 +111,7 @@ impl Config {
             modules: modules.collect(),
             files: Vec::new(),
             notes: Vec::new(),
+            remote_flag: false,
             bus_files: reads.files,
         })
     }

@@ -11,7 +11,7 @@ pub fn schema() -> Value {
     root["title"] = json!("mesh-tools configuration");
     let modules = &mut root["properties"]["modules"];
     modules["propertyNames"] = shape(&Kind::Name);
-    modules["additionalProperties"]["required"] = json!(["command"]);
+    modules["additionalProperties"]["oneOf"] = json!([{"required": ["command"]}, {"required": ["url"]}]);
     modules["additionalProperties"]["properties"]["on"]["items"]["required"] = json!(["event", "tool"]);
     modules["additionalProperties"]["properties"]["access"]["items"]["required"] = json!(["callers"]);
     root

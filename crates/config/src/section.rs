@@ -212,7 +212,12 @@ impl<'a> Section<'a> {
         Ok(table.into_iter().flatten().map(|(name, value)| (name.as_str(), value)).collect())
     }
 
-    pub(crate) fn variables(&self, name: &str) -> Read<Vec<(String, Template)>> {
+    /// A table of names, each with a value that may hold references.
+    pub(crate) fn templates(
+        &self,
+        name: &str,
+        parse: fn(&str) -> Result<Template, String>,
+    ) -> Read<Vec<(String, Template)>> {
         if self.value(name).is_some_and(|value| document::as_table(value).is_none()) {
             let form = if document::is_json(self.file) { r#"{"NAME": "value"}"# } else { "one key for each variable" };
             return Err(self.error(name, format!("must be a table of names and values: write {form}")));
@@ -226,7 +231,7 @@ impl<'a> Section<'a> {
             }
             if !matches!(value.kind, ValueKind::Nil) {
                 let key = join(&join(&self.at, name), variable);
-                let template = Template::parse_path(&self.verbatim(value, &key)?);
+                let template = parse(&self.verbatim(value, &key)?);
                 variables.push((variable.to_owned(), template.map_err(|e| self.error_at(Some(value), &key, e))?));
             }
         }

@@ -1,13 +1,13 @@
 //! Loading: gathers the file and what it includes, lays the environment and flags over them, and reads the result.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use crate::budget::Budget;
 use crate::clients::ClientsFile;
 use crate::document::{self, Table, join};
 use crate::environment::{self, Environment};
-use crate::module::{placeholder_table, split_command};
+use crate::module::placeholder_table;
 use crate::overrides::{self, Names, Override};
 use crate::section::Section;
 use crate::values::{LONGEST_NAME, make_name, parse_name};
@@ -36,24 +36,39 @@ impl Source {
 
     /// As [`Self::load`], with `env` in place of this process's environment.
     pub fn load_in(&self, env: &Environment) -> Result<Config, ConfigError> {
+        self.read(env, false)
+    }
+
+    /// As [`Self::load`], with or without the flag `--remote`.
+    #[doc(hidden)]
+    pub fn load_with(&self, remote_flag: bool) -> Result<Config, ConfigError> {
+        self.read(&environment::current(), remote_flag)
+    }
+
+    fn read(&self, env: &Environment, remote_flag: bool) -> Result<Config, ConfigError> {
         let file = self.file.as_ref().map(|file| environment::absolute(Path::new("."), file)).unwrap_or_default();
         let mut found = Found::default();
-        let mut root = if self.file.is_some() { found.read_file(&file, env, keys::ROOT)? } else { Table::new() };
+        let mut root = if self.file.is_some() { document::read(&file, &mut found.budget)? } else { Table::new() };
 
         let (for_modules, for_node): (Vec<_>, Vec<_>) = overrides::from_environment(env)?
             .into_iter()
             .partition(|setting| overrides::after(&setting.key, "modules").is_some());
+        found.includes_remote = remote_flag || self.includes_remote(&file, &root, env, &for_node)?;
+        if self.file.is_some() {
+            found.take_modules(&file, &mut root, env, keys::ROOT)?;
+        }
         self.override_node(&mut root, env, &for_node, &mut found.notes);
         let root = Section::new(&file, env, String::new(), Some(&root), keys::ROOT)?;
 
         for included in include::files(&root)? {
             if included != file {
-                found.read_file(&included, env, keys::INCLUDED)?;
+                let mut table = document::read(&included, &mut found.budget)?;
+                found.take_modules(&included, &mut table, env, keys::INCLUDED)?;
             }
         }
-        if let Some((name, _)) = &self.inline {
+        if let Some((name, argv)) = &self.inline {
             parse_name(name).map_err(|problem| ConfigError::new("--name", "", problem))?;
-            found.define(name, Definition { file: PathBuf::new(), table: placeholder_table() })?;
+            found.define(name, Definition { file: PathBuf::new(), table: placeholder_table(argv) })?;
         }
         found.name_the_misnamed();
         found.override_modules(&for_modules)?;
@@ -66,8 +81,7 @@ impl Source {
             let mut module = ModuleConfig::read(name, &section, seat_lease)?;
             module.resolve_sandbox(env).map_err(|problem| section.error("sandbox", problem))?;
             if let Some((_, argv)) = self.inline.as_ref().filter(|(inline, _)| inline == name) {
-                let (program, args) = split_command(name, argv)?;
-                module.launch.take_literally(program, args);
+                module.take_literally(argv)?;
             }
             modules.push(module);
 
@@ -80,7 +94,25 @@ impl Source {
         config.access = access;
         config.files = found.files;
         config.notes = found.notes;
+        config.remote_flag = remote_flag;
+        for name in &found.of_clients {
+            skip_if_own_gateway(&mut config, name, &found.modules[name].file, env);
+        }
         Ok(config)
+    }
+
+    /// This key is read ahead of the others, since it decides which of the file's own entries are modules.
+    fn includes_remote(
+        &self,
+        file: &Path,
+        root: &Table,
+        env: &Environment,
+        settings: &[Override],
+    ) -> Result<bool, ConfigError> {
+        const KEY: &str = "include_remote";
+        let mut alone = Table::from_iter(root.get(KEY).map(|value| (KEY.to_owned(), value.clone())));
+        self.override_node(&mut alone, env, settings, &mut Vec::new());
+        Section::new(file, env, String::new(), Some(&alone), keys::ROOT)?.flag(KEY)
     }
 
     fn override_node(&self, root: &mut Table, env: &Environment, settings: &[Override], notes: &mut Vec<String>) {
@@ -105,6 +137,15 @@ impl Source {
     }
 }
 
+/// A client of this mesh lists the gateway among its servers, and the mesh must not serve itself.
+fn skip_if_own_gateway(config: &mut Config, name: &str, file: &Path, env: &Environment) {
+    let url = config.modules.get(name).and_then(|module| module.url_in(env));
+    if config.gateway.as_ref().zip(url).is_some_and(|(gateway, url)| gateway.is_at(&url)) {
+        config.modules.remove(name);
+        config.notes.push(format!("{}: {name:?} is skipped: it is this mesh's own gateway", file.display()));
+    }
+}
+
 struct Definition {
     /// Empty for a module from the command line or the environment.
     file: PathBuf,
@@ -116,32 +157,43 @@ struct Found {
     modules: BTreeMap<String, Definition>,
     /// Other programs' entries whose names we cannot use. They are named last, so that they never take a real name.
     misnamed: Vec<(String, Definition)>,
+    /// The names of the modules that are entries of clients' files.
+    of_clients: BTreeSet<String>,
+    includes_remote: bool,
     files: Vec<PathBuf>,
     notes: Vec<String>,
     budget: Budget,
 }
 
 impl Found {
-    /// Takes the file's modules, and returns its top-level table.
-    fn read_file(&mut self, file: &Path, env: &Environment, keys: &'static [keys::Key]) -> Result<Table, ConfigError> {
-        let mut root = document::read(file, &mut self.budget)?;
+    /// Takes the modules of a file, whose top-level table is `root`.
+    fn take_modules(
+        &mut self,
+        file: &Path,
+        root: &mut Table,
+        env: &Environment,
+        keys: &'static [keys::Key],
+    ) -> Result<(), ConfigError> {
         self.files.push(file.to_owned());
 
-        let mut clients_file = ClientsFile { path: file, env, notes: &mut self.notes, budget: &mut self.budget };
-        for (name, table) in clients_file.take_servers(&mut root, keys)? {
+        let Self { notes, budget, includes_remote, .. } = self;
+        let mut clients_file = ClientsFile { path: file, env, includes_remote: *includes_remote, notes, budget };
+        for (name, table) in clients_file.take_servers(root, keys)? {
             let definition = Definition { file: file.to_owned(), table };
-            match parse_name(&name) {
-                Ok(_) => self.define(&name, definition)?,
-                Err(_) => self.misnamed.push((name, definition)),
+            if parse_name(&name).is_ok() {
+                self.define(&name, definition)?;
+                self.of_clients.insert(name);
+            } else {
+                self.misnamed.push((name, definition));
             }
         }
-        let section = Section::new(file, env, String::new(), Some(&root), keys)?;
+        let section = Section::new(file, env, String::new(), Some(root), keys)?;
         for (name, value) in section.entries("modules")? {
             let key = join("modules", name);
             parse_name(name).map_err(|problem| ConfigError::new(file.display(), &key, problem))?;
             self.define(name, Definition { file: file.to_owned(), table: section.table_at(value, &key)?.clone() })?;
         }
-        Ok(root)
+        Ok(())
     }
 
     fn define(&mut self, name: &str, definition: Definition) -> Result<(), ConfigError> {
@@ -168,6 +220,7 @@ impl Found {
             }
             let file = definition.file.display();
             self.notes.push(format!("{file}: {given:?} is served as {name}: a name is 1 to 64 of A-Z a-z 0-9 _ -"));
+            self.of_clients.insert(name.clone());
             self.modules.insert(name, definition);
         }
     }
@@ -179,9 +232,9 @@ impl Found {
             names.add(name);
         }
 
-        // A command alone makes a module, so that a container needs no file.
+        // A command or a URL alone makes a module, so that a container needs no file.
         for (setting, key) in keys.clone() {
-            if let Some(name) = key.strip_suffix("__COMMAND")
+            if let Some(name) = key.strip_suffix("__COMMAND").or_else(|| key.strip_suffix("__URL"))
                 && !name.contains("__")
                 && names.starting(key).is_empty()
             {

@@ -20,7 +20,7 @@ impl Config {
         let mut heirs = Heirs::new(self);
         for (name, module) in &self.modules {
             let launch = &module.launch;
-            for variable in variables(launch).into_iter().filter(|variable| is_private(module, variable)) {
+            for variable in variables(module).into_iter().filter(|variable| is_private(module, variable)) {
                 if let Some(heirs) = heirs.of(variable) {
                     warnings.push(format!(
                         "{name}'s ${{{variable}}} is also inherited by {heirs}: set inherit_env = false there"
@@ -61,7 +61,7 @@ impl<'a> Heirs<'a> {
 
         let mut mentions: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
         for module in &open {
-            for variable in module.launch.env.keys().map(String::as_str).chain(variables(&module.launch)) {
+            for variable in module.launch.env.keys().map(String::as_str).chain(variables(module)) {
                 mentions.entry(variable).or_default().insert(module.name.as_str());
             }
         }
@@ -102,8 +102,10 @@ fn is_private(module: &ModuleConfig, variable: &str) -> bool {
     !environment::is_public(variable) && !module.launch.variables.contains_key(variable)
 }
 
-fn variables(launch: &Launch) -> BTreeSet<&str> {
-    launch.env.values().chain(&launch.args).flat_map(Template::variables).collect()
+fn variables(module: &ModuleConfig) -> BTreeSet<&str> {
+    let remote = module.remote.iter().flat_map(|remote| remote.templates());
+    let remote = remote.filter(|(key, _)| *key != "tls").map(|(_, template)| template);
+    module.launch.env.values().chain(&module.launch.args).chain(remote).flat_map(Template::variables).collect()
 }
 
 /// The registry package that a runner such as `npx` would fetch at whatever version, and how a version is attached.

@@ -5,6 +5,7 @@ mod connections;
 mod entrance;
 mod headers;
 mod listener;
+mod loops;
 mod reply;
 mod sessions;
 mod transport;

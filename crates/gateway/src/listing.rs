@@ -10,10 +10,11 @@ use crate::revision::Era;
 use bytes::Bytes;
 use mesh_client::{RawEntry, State};
 use mesh_mcp::json::{self, Object};
+use mesh_mcp::mirror::Mirror;
 use sha2::{Digest as _, Sha256};
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
-use tool::{Description, Mirror};
+use tool::Description;
 
 /// Stands for some content, which no bundle can make another's collide with.
 pub(crate) type Digest = [u8; 32];

@@ -144,12 +144,7 @@ impl Request {
 
     /// The tool, prompt, resource or task that it is about.
     pub(crate) fn name(&self) -> Option<std::borrow::Cow<'_, str>> {
-        match self.method.as_str() {
-            "tools/call" | "prompts/get" => self.params.string("name"),
-            "resources/read" => self.params.string("uri"),
-            "tasks/get" | "tasks/update" | "tasks/cancel" => self.params.string("taskId"),
-            _ => None,
-        }
+        self.params.string(mesh_mcp::mirror::name_key(&self.method)?)
     }
 }
 

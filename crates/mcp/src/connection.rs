@@ -144,6 +144,11 @@ impl<T> Connection<T> {
         Some(&mut self.pending.get_mut(&id)?.waiter)
     }
 
+    /// Takes back one request that will get no response.
+    pub fn take(&mut self, id: u64) -> Option<T> {
+        Some(self.pending.remove(&id)?.waiter)
+    }
+
     /// Takes back the requests that `which` picks, and tells the peer. A response that still comes is [late](Incoming::Late).
     pub fn cancel(&mut self, reason: &str, which: impl Fn(&T) -> bool) -> Vec<T> {
         let cancelled: Vec<_> = self.pending.extract_if(|_, pending| which(&pending.waiter)).collect();
@@ -306,7 +311,8 @@ fn progress<T>(params: Option<&str>) -> Option<Incoming<'_, T>> {
 }
 
 /// One of our ids, also where the peer's language made a string or a float of it.
-fn parse_id(id: &str) -> Option<u64> {
+#[doc(hidden)]
+pub fn parse_id(id: &str) -> Option<u64> {
     id.parse().ok().or_else(|| id.trim_matches('"').trim_end_matches(".0").parse().ok())
 }
 

@@ -99,13 +99,32 @@ pub async fn greet(peer: &impl Peer) -> Result<Server, Refused> {
 /// The same, as a client with these capabilities.
 #[doc(hidden)]
 pub async fn greet_with(peer: &impl Peer, capabilities: &str) -> Result<Server, Refused> {
-    let hello = Object::new().string("protocolVersion", OFFERED).json("capabilities", capabilities);
-    match peer.request("initialize", &hello.json("clientInfo", CLIENT).finish()).await {
+    match peer.request("initialize", &initialize_params(capabilities)).await {
         Ok(result) => Ok(finish_initialize(peer, &result)),
         Err(refusal) => try_discover(peer, capabilities).await.map_err(|second| {
             let supported = second.supported.or(refusal.supported);
             Refused { method: "initialize", cause: with_revisions(refusal.message, supported) }
         }),
+    }
+}
+
+/// The `params` of `initialize`.
+#[doc(hidden)]
+pub fn initialize_params(capabilities: &str) -> String {
+    let hello = Object::new().string("protocolVersion", OFFERED).json("capabilities", capabilities);
+    hello.json("clientInfo", CLIENT).finish()
+}
+
+/// Sends `server/discover`, and `initialize` only if that is refused by a server of the older era.
+#[doc(hidden)]
+pub async fn greet_stateless_first(peer: &impl Peer, capabilities: &str) -> Result<Server, Refused> {
+    match try_discover(peer, capabilities).await {
+        Ok(server) => Ok(server),
+        // Behind one URL there may be an old and a new server, for as long as an upgrade takes.
+        Err(refusal) if refusal.supported.as_ref().is_some_and(|list| list.contains(STATELESS)) => {
+            discover(peer, capabilities).await
+        }
+        Err(_) => greet_with(peer, capabilities).await,
     }
 }
 

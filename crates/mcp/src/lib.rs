@@ -12,6 +12,8 @@ mod listing;
 mod message;
 #[doc(hidden)]
 pub mod meta;
+#[doc(hidden)]
+pub mod mirror;
 mod outbox;
 mod params;
 mod result;
@@ -25,8 +27,11 @@ pub use result::{Body, CallResult, Shape, read_result};
 
 #[doc(hidden)]
 pub use {
-    connection::{Connection, Deferred, Incoming, Unanswered},
-    handshake::{MOST_TOOLS, STATELESS, discover, greet_with, read_tools, stateless_meta},
+    connection::{Connection, Deferred, Incoming, Unanswered, parse_id},
+    handshake::{
+        MOST_TOOLS, STATELESS, discover, greet_stateless_first, greet_with, initialize_params, read_tools,
+        stateless_meta,
+    },
     params::{Params, distinct_entries, fold_key},
     result::{Response, salvage_result},
 };

@@ -35,6 +35,10 @@ pub struct Listing {
     #[doc(hidden)]
     #[serde(skip)]
     pub withheld: Option<Vec<String>>,
+    /// If the server is a mesh's gateway: the ids of the nodes that it draws on.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub sources: Vec<String>,
 }
 
 impl Listing {

@@ -128,6 +128,10 @@ pub struct ModuleEntry<Json = Value> {
     /// `caller` or `session`, if it has a child for each.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub isolate: Option<String>,
+    /// If it is a URL: the id of its node, and those of the nodes behind that URL. A gateway finds loops by them.
+    #[doc(hidden)]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sources: Vec<String>,
     /// Whether it takes no new calls, and only answers those that it has.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub stopping: bool,
@@ -158,6 +162,7 @@ impl<Json> ModuleEntry<Json> {
             asks: Vec::new(),
             restricted: false,
             isolate: None,
+            sources: Vec::new(),
             stopping: false,
             longest_call_ms: None,
             registrations: Vec::new(),
@@ -192,6 +197,7 @@ impl<Json> ModuleEntry<Json> {
             asks: self.asks,
             restricted: self.restricted,
             isolate: self.isolate,
+            sources: self.sources,
             stopping: self.stopping,
             longest_call_ms: self.longest_call_ms,
             registrations: self.registrations.into_iter().map(|group| group.map_json(&convert)).collect(),

@@ -58,3 +58,7 @@ pub const MODULE: &str = "Mesh-Module";
 pub const NODE: &str = "Mesh-Node";
 /// On a dead letter: a JSON [description](crate::DeadLetter) of how it died.
 pub const DEAD: &str = "Mesh-Dead";
+/// Over HTTP, on a node's request to a remote server: the node's id. On a gateway's response to that: the ids of the
+/// nodes that it draws on, between commas.
+#[doc(hidden)]
+pub const SOURCES: &str = "Mesh-Sources";

@@ -135,6 +135,10 @@ fn entry_of_status(status: &Status, subjects: &Subjects, view: &View, detail: De
     entry.error = status.error.clone();
     entry.error_time = status.cause_time.map(crate::timestamp);
     entry.asks = status.config.asks.clone();
+    if status.config.is_remote() {
+        entry.sources.push(mesh_supervisor::node_id().to_owned());
+        entry.sources.extend(status.listing.iter().flat_map(|listing| listing.sources.clone()));
+    }
 
     let mut tools: &[Tool] = &[];
     if let Some(listing) = &status.listing {

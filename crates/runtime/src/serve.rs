@@ -20,9 +20,10 @@ use mesh_client::Address;
 use mesh_config::{Config, Source};
 use mesh_process::{Ledger, Lock, LockError};
 use mesh_protocol::ErrorKind;
-use mesh_supervisor::{Gate, NodeContext};
+use mesh_supervisor::{Gate, Logins, NodeContext};
 use sd_notify::NotifyState;
 use std::os::unix::fs::DirBuilderExt;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -128,6 +129,7 @@ async fn take_state_folder(config: &Config) -> Result<(Lock, NodeContext), Strin
     let mut context = NodeContext::new(&config.node, config.max_parallel_launches);
     context.state_dir = Some(folder);
     context.ledger = Some(ledger);
+    context.logins = Some(Logins::new(&config.state_dir, config.files.first().map(PathBuf::as_path)));
     context.hide(reload::hidden_files(config));
     Ok((lock, context))
 }

@@ -7,7 +7,9 @@ use crate::version::watch::Watch;
 use mesh_config::ModuleConfig;
 use mesh_mcp::Listing;
 use mesh_process::Child;
+use std::ops::RangeInclusive;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 use tokio::sync::oneshot;
 
 pub(crate) enum Command {
@@ -41,6 +43,8 @@ pub(crate) enum Command {
 /// What happened to one child.
 pub(crate) enum ChildEvent {
     Launched(Arc<Child>),
+    /// It is a session that is being opened with the server at this origin.
+    Connecting(String),
     /// It has finished the handshake and listed these tools.
     Ready(Arc<Listing>),
     ToolsChanged(Arc<Listing>),
@@ -49,12 +53,17 @@ pub(crate) enum ChildEvent {
     /// It was told to drain, and has answered everything.
     Drained,
     /// It will take no call: it could not start, or it has ended.
-    Lost {
-        cause: String,
-        stderr: String,
-        /// It is the child for `_node`, and was never launched for want of a file or folder of that name.
-        lacks_own_files: bool,
-    },
+    Lost(Lost),
     /// Its whole process tree is gone.
     Gone,
+}
+
+#[derive(Default)]
+pub(crate) struct Lost {
+    pub(crate) cause: String,
+    pub(crate) stderr: String,
+    /// It is the child for `_node`, and was never launched for want of a file or folder of that name.
+    pub(crate) lacks_own_files: bool,
+    /// Bounds on the backoff, if it could not start.
+    pub(crate) pause: Option<RangeInclusive<Duration>>,
 }

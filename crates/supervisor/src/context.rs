@@ -1,6 +1,7 @@
 //! What the modules of one node share.
 
 use crate::gate::Gate;
+use crate::remote::Logins;
 use crate::slots::Slots;
 use mesh_config::{Invocation, ModuleConfig};
 use mesh_process::{Launch, Ledger, Sandbox, SandboxMode, Stream};
@@ -19,6 +20,9 @@ pub struct NodeContext {
     pub ledger: Option<Ledger>,
     /// Judges new versions of modules that have `verify`.
     pub gate: Option<Arc<dyn Gate>>,
+    /// Where the logins of remote servers are kept.
+    #[doc(hidden)]
+    pub logins: Option<Logins>,
     hidden: Mutex<Vec<PathBuf>>,
     pub(crate) slots: Slots,
 }
@@ -31,6 +35,7 @@ impl NodeContext {
             state_dir: None,
             ledger: None,
             gate: None,
+            logins: None,
             hidden: Mutex::default(),
             slots: Slots::new(max_parallel_launches),
         }

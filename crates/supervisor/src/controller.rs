@@ -295,6 +295,10 @@ impl Controller {
                 self.announce(NoticeKind::Launch, Some(process.pid()), format!("launched pid {}", process.pid()));
                 self.pool.launched(id, process);
             }
+            ChildEvent::Connecting(origin) => {
+                self.launches += 1;
+                self.announce(NoticeKind::Launch, None, format!("connecting to {origin}"));
+            }
             ChildEvent::Ready(listing) => {
                 self.pool.listed(id, listing);
                 self.pool.handle(Event::Ready(id));
@@ -307,22 +311,24 @@ impl Controller {
             }
             ChildEvent::TimedOut => self.pool.probe(id),
             ChildEvent::Drained => self.pool.handle(Event::Drained(id)),
-            ChildEvent::Lost { cause, stderr, lacks_own_files } => {
-                if let Some(loss) = self.pool.lost(id) {
+            ChildEvent::Lost(lost) => {
+                if let Some(loss) = self.pool.lost(id, &lost) {
                     // The end of an older version's child says nothing about the version that is starting.
                     if !loss.was_stopped && !loss.had_started {
-                        self.lacks_own_files = lacks_own_files && self.versions.requested().config().verify.is_none();
+                        self.lacks_own_files =
+                            lost.lacks_own_files && self.versions.requested().config().verify.is_none();
                     }
-                    self.report_loss(loss, cause, &stderr);
+                    self.report_loss(loss, lost.cause, &lost.stderr);
                 }
             }
             ChildEvent::Gone => self.pool.gone(id),
         }
     }
 
-    fn report_loss(&mut self, Loss { pid, was_stopped, had_started }: Loss, cause: String, stderr: &str) {
+    fn report_loss(&mut self, loss: Loss, cause: String, stderr: &str) {
+        let Loss { pid, was_stopped, had_started } = loss;
         if was_stopped {
-            return self.announce(NoticeKind::Exit, pid, format!("stopped pid {}", pid.unwrap_or_default()));
+            return self.announce(NoticeKind::Exit, pid, loss.stop_message(self.versions.active().config()));
         }
 
         self.shared.log.loss(&cause, stderr);

@@ -16,6 +16,7 @@ mod notifications;
 mod owner;
 mod questions;
 mod queue;
+mod remote;
 mod request;
 mod response;
 mod rounds;
@@ -324,13 +325,13 @@ impl Dispatcher {
     /// Fails the calls that are past their deadline, and forgets the tasks and subscriptions that are.
     pub(crate) fn expire(&mut self, now: Instant) {
         let config = self.config.clone();
-        let name = &config.name;
+        let (name, noun) = (&config.name, config.noun());
         let is_late = |request: &Request| request.clock.deadline() <= now;
 
         let doing = if self.children.iter().any(ChildCalls::is_serving) { "was busy" } else { "was starting" };
         for request in self.take_queued(is_late) {
             let message =
-                format!("the call waited {:?} in {name}'s queue while its bundle {doing}", request.clock.allowed());
+                format!("the call waited {:?} in {name}'s queue while its {noun} {doing}", request.clock.allowed());
             self.finish(request, Err(FailureKind::Busy.with(message)));
         }
 
@@ -346,7 +347,7 @@ impl Dispatcher {
             let message = if request.clock.is_paused() {
                 format!("the caller did not answer {name}'s question in {allowed:?} (ask_timeout, or its own timeout)")
             } else {
-                format!("{name}'s bundle did not answer {} in {allowed:?}", request.method_name())
+                format!("{name}'s {noun} did not answer {} in {allowed:?}", request.method_name())
             };
             self.finish(request, Err(FailureKind::Timeout.with(message)));
         }

@@ -39,13 +39,14 @@ pub struct Rejection {
 #[doc(hidden)]
 pub struct Examination {
     pub module: Arc<ModuleConfig>,
-    /// What will be launched if it passes.
+    /// What will be launched if it passes. For a URL, this and the program are empty.
     pub invocation: Invocation,
     /// The file that the invocation's program names.
     pub program: PathBuf,
     pub scenario: PathBuf,
     /// The files that a sandboxed bundle may not read.
     pub hidden: Vec<PathBuf>,
+    pub logins: Option<crate::remote::Logins>,
     /// `None` for the first version that the node sees.
     pub baseline: Option<Baseline>,
 }

@@ -25,6 +25,7 @@ mod module;
 mod pool;
 mod prepare;
 mod publication;
+mod remote;
 mod secrets;
 mod shared;
 mod slots;
@@ -56,6 +57,9 @@ pub use {
     audited::Audited,
     call::TooLarge,
     gate::{Baseline, Examination, Input, Pass},
+    mesh_remote::node_id,
+    remote::Logins,
+    secrets::Secrets,
     status::CallerChild,
 };
 

@@ -1,6 +1,7 @@
 //! When to launch, swap and stop the children behind one name. No I/O, and time is passed in.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
@@ -182,6 +183,11 @@ impl Lifecycle {
     /// After a start that failed: waits for [`Event::Demand`] before it tries again, and for the backoff as ever.
     pub(crate) fn await_demand(&mut self) {
         self.wanted = false;
+    }
+
+    /// After a start that failed: keeps the wait before the next within bounds.
+    pub(crate) fn bound_pause(&mut self, bounds: &RangeInclusive<Duration>, now: Instant) {
+        self.retry_at = self.retry_at.map(|at| at.clamp(now + *bounds.start(), now + *bounds.end()));
     }
 
     /// With no child serving or starting: takes a new version's policy, and launches nothing for it.

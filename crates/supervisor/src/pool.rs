@@ -2,10 +2,12 @@
 //! dispatcher which of them gets a call. Which version they run is the controller's choice.
 
 use crate::child::{ChildTask, Signals};
+use crate::command::Lost;
 use crate::dispatcher::DispatcherHandle;
 use crate::lifecycle::{Action, Event, Generation, Lifecycle, Policy};
 use crate::shared::Shared;
 use crate::version::Version;
+use mesh_config::ModuleConfig;
 use mesh_mcp::Listing;
 use mesh_process::Child;
 use std::collections::BTreeMap;
@@ -29,6 +31,16 @@ pub(crate) struct Loss {
     pub(crate) pid: Option<u32>,
     pub(crate) was_stopped: bool,
     pub(crate) had_started: bool,
+}
+
+impl Loss {
+    /// For the log, if the child was stopped.
+    pub(crate) fn stop_message(&self, config: &ModuleConfig) -> String {
+        match self.pid {
+            None if config.is_remote() => "closed its session".to_owned(),
+            pid => format!("stopped pid {}", pid.unwrap_or_default()),
+        }
+    }
 }
 
 struct Member {
@@ -168,8 +180,11 @@ impl Pool {
         }
     }
 
-    pub(crate) fn lost(&mut self, id: Generation) -> Option<Loss> {
+    pub(crate) fn lost(&mut self, id: Generation, lost: &Lost) -> Option<Loss> {
         self.handle(Event::Lost(id));
+        if let Some(bounds) = &lost.pause {
+            self.lifecycle.bound_pause(bounds, Instant::now());
+        }
 
         let member = self.members.get_mut(&id)?;
         let pid = member.process.take().map(|process| process.pid());

@@ -9,7 +9,15 @@ use crate::version::{Inputs, LaunchError, Resolved, Snapshot, Version, program_o
 use mesh_config::Start;
 use mesh_mcp::Listing;
 use mesh_process::{FileAccess, Launch, with_files};
+use mesh_remote::{Link, Options};
 use std::sync::Arc;
+
+/// What a child is made of.
+pub(crate) enum Backend {
+    Process(Box<Launch>),
+    /// A session with a server that is a URL.
+    Remote(Arc<Link>),
+}
 
 /// What a child's task needs beside the launch itself.
 pub(crate) struct Prepared {
@@ -22,7 +30,7 @@ pub(crate) struct Prepared {
     pub(crate) tools_key: Option<String>,
 }
 
-pub(crate) async fn prepare(shared: &Arc<Shared>, version: &Arc<Version>) -> Result<(Launch, Prepared), LaunchError> {
+pub(crate) async fn prepare(shared: &Arc<Shared>, version: &Arc<Version>) -> Result<(Backend, Prepared), LaunchError> {
     if let Some(general) = version.general() {
         return prepare_for_caller(shared, version, general).await;
     }
@@ -39,9 +47,9 @@ pub(crate) async fn prepare(shared: &Arc<Shared>, version: &Arc<Version>) -> Res
     .await??;
 
     let verified = shared.admission.admit(&shared.node, &shared.log, &resolved).await?;
-    let secrets = Arc::new(Secrets::new(resolved.secrets()));
+    let (backend, secrets) = backend(shared, &resolved).await?;
     let untested = verified.is_none().then(|| resolved.inputs());
-    Ok((resolved.launch(&shared.node), Prepared { secrets, verified, untested, tools_key }))
+    Ok((backend, Prepared { secrets, verified, untested, tools_key }))
 }
 
 /// A caller's child runs only what the gate has passed for the module. Watching and storing are left to the module's own.
@@ -49,7 +57,7 @@ async fn prepare_for_caller(
     shared: &Arc<Shared>,
     version: &Arc<Version>,
     general: &Arc<Version>,
-) -> Result<(Launch, Prepared), LaunchError> {
+) -> Result<(Backend, Prepared), LaunchError> {
     let resolve = |version: &Arc<Version>| {
         let (node, version) = (shared.node.clone(), version.clone());
         with_files(move |files| version.resolve(&node, files))
@@ -60,9 +68,25 @@ async fn prepare_for_caller(
         verified = shared.admission.admit(&shared.node, &shared.log, &Arc::new(resolve(general).await??)).await?;
     }
 
-    let resolved = resolve(version).await??;
-    let secrets = Arc::new(Secrets::new(resolved.secrets()));
-    Ok((resolved.launch(&shared.node), Prepared { secrets, verified, untested: None, tools_key: None }))
+    let (backend, secrets) = backend(shared, &resolve(version).await??).await?;
+    Ok((backend, Prepared { secrets, verified, untested: None, tools_key: None }))
+}
+
+async fn backend(shared: &Shared, resolved: &Resolved) -> Result<(Backend, Arc<Secrets>), LaunchError> {
+    let secrets = Secrets::new(resolved.secrets());
+    let Some((server, http)) = resolved.remote() else {
+        return Ok((Backend::Process(resolved.launch(&shared.node).into()), secrets.into()));
+    };
+
+    let tokens = shared.tokens.for_server(&shared.name, server, http, shared.node.logins.as_ref());
+    tokens.reload().await.map_err(LaunchError::Settings)?;
+    let secrets = secrets.with_tokens(tokens.masks());
+
+    let config = resolved.config();
+    let lost_at = *shared.session_lost_at.lock();
+    let options = Options { max_message: config.max_message, own_timeout: config.handshake_timeout, lost_at };
+    let link = Link::new(server.clone(), http.clone(), tokens, options).map_err(LaunchError::Settings)?;
+    Ok((Backend::Remote(link), secrets.into()))
 }
 
 /// The tools that an earlier run has stored for this very version. Any trouble is left for a launch to report.

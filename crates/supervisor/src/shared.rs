@@ -5,10 +5,12 @@ use crate::context::NodeContext;
 use crate::host::Host;
 use crate::lifecycle::Generation;
 use crate::log::Log;
+use crate::remote::SharedTokens;
 use crate::stats::Stats;
 use crate::version::Admission;
 use parking_lot::Mutex;
 use std::sync::{Arc, Once};
+use std::time::Instant;
 use tokio::sync::mpsc;
 
 pub(crate) struct Shared {
@@ -20,6 +22,9 @@ pub(crate) struct Shared {
     pub(crate) sandbox_warning: Arc<Once>,
     pub(crate) stats: Arc<Mutex<Stats>>,
     pub(crate) admission: Arc<Admission>,
+    pub(crate) tokens: Arc<SharedTokens>,
+    /// When a remote server last dropped a session of this pool.
+    pub(crate) session_lost_at: Mutex<Option<Instant>>,
     commands: mpsc::UnboundedSender<Command>,
 }
 
@@ -38,6 +43,8 @@ impl Shared {
             sandbox_warning: Arc::new(Once::new()),
             stats: Arc::default(),
             admission: Arc::default(),
+            tokens: Arc::default(),
+            session_lost_at: Mutex::default(),
             commands,
         }
     }
@@ -52,6 +59,8 @@ impl Shared {
             sandbox_warning: self.sandbox_warning.clone(),
             stats: self.stats.clone(),
             admission: self.admission.clone(),
+            tokens: self.tokens.clone(),
+            session_lost_at: Mutex::default(),
             commands,
         }
     }

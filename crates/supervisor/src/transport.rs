@@ -1,8 +1,10 @@
 //! Moves the bytes of one conversation with an MCP server. A transport knows nothing of modules or of what the
 //! messages mean: that is the [`Endpoint`]'s part.
 
+mod http;
 mod stdio;
 
+pub(crate) use http::{HttpEndpoint, HttpTransport};
 pub use stdio::{Broken, EXIT_GRACE, End, StderrSink, StdioTransport};
 
 use bytes::Bytes;

@@ -91,7 +91,7 @@ impl Version {
 
     fn launch_error(&self, node: &NodeContext, files: &FileAccess) -> Option<String> {
         match self.resolve(node, files) {
-            Ok(resolved) => resolved.launch(node).resolve_with(files).err().map(|error| error.to_string()),
+            Ok(resolved) => resolved.find_executable(node, files).err(),
             Err(error) => Some(error.to_string()),
         }
     }

@@ -6,7 +6,7 @@
 use crate::scenario::{Scenario, Variables};
 use mesh_config::{CodeArgument, Invocation, LOADER_VARIABLES, ModuleConfig};
 use mesh_process::{FileAccess, FileError};
-use mesh_supervisor::{Examination, Input, Pass};
+use mesh_supervisor::{Examination, Input, Logins, Pass};
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 use std::ffi::{OsStr, OsString};
@@ -30,6 +30,10 @@ pub(crate) struct Candidate {
 impl Candidate {
     /// Decides what the run takes from the module, and what from the scenario.
     pub(crate) fn plan(examination: Examination, scenario: &Scenario, files: &FileAccess) -> Result<Self, FileError> {
+        if examination.module.is_remote() {
+            return Ok(Self { examination, bundle: scenario.bundle.clone(), replaced: Vec::new(), substitution: None });
+        }
+
         let variables = placeholders(scenario);
         let scenarios = scenarios_invocation(&examination, scenario, &variables, files);
         let mut candidate =
@@ -149,12 +153,43 @@ impl Candidate {
         self.examination.hidden.clone()
     }
 
+    /// The logins of the node.
+    pub(crate) fn logins(&self) -> Option<Logins> {
+        self.examination.logins.clone()
+    }
+
+    /// The settings of a run against the module's URL. A scenario that names another server may count on test data,
+    /// so it is not run against this one.
+    fn remote_config(&self, scenario: &Scenario, variables: &Variables) -> Result<ModuleConfig, String> {
+        let module = &self.examination.module;
+        let another = "the scenario's [bundle] names another server than the module's `url`, so it cannot test this one; \
+                       make the two the same, or leave `url` and `command` out of [bundle]";
+        if self.bundle.contains_key("command") {
+            return Err(another.to_owned());
+        }
+
+        let mut bundle = self.bundle.clone();
+        bundle.entry("url").or_insert_with(|| "http://localhost".into());
+        let mut config = scenario.module(&module.name, bundle, variables)?;
+
+        let env = std::env::vars_os().collect();
+        if self.bundle.contains_key("url") && config.url_in(&env).is_none_or(|url| Some(url) != module.url_in(&env)) {
+            return Err(another.to_owned());
+        }
+        config.take_server_of(module);
+        Ok(config)
+    }
+
     /// The settings of the run, which has no more rights than the module has.
     pub(crate) fn config(&self, scenario: &Scenario, variables: &Variables) -> Result<ModuleConfig, String> {
         let module = &self.examination.module;
         let root = PathBuf::from(&variables["ROOT"]);
 
-        let mut config = scenario.module(&module.name, self.bundle.clone(), variables)?;
+        let mut config = if module.is_remote() {
+            self.remote_config(scenario, variables)?
+        } else {
+            scenario.module(&module.name, self.bundle.clone(), variables)?
+        };
         config.handshake_timeout = config.handshake_timeout.max(module.handshake_timeout);
         config.user = module.user.clone().or(config.user);
         config.limits = module.limits.clone();

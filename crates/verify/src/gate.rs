@@ -5,7 +5,7 @@ use crate::candidate::Candidate;
 use crate::run::run_for;
 use crate::scenario::Scenario;
 use futures_util::future::{BoxFuture, FutureExt};
-use mesh_config::ModuleConfig;
+use mesh_config::{Invocation, ModuleConfig};
 use mesh_process::{FileAccess, with_files};
 use mesh_supervisor::{Examination, Gate, NodeContext, Pass, Rejection};
 use std::collections::BTreeSet;
@@ -50,10 +50,15 @@ impl Gate for ScenarioGate {
     ) -> BoxFuture<'static, Result<(), Rejection>> {
         let gate = self.clone();
         let resolve = move |files: &FileAccess| {
+            if module.is_remote() {
+                let (invocation, program) = (Invocation::nothing(Vec::new()), PathBuf::new());
+                return Ok(Examination { module, invocation, program, scenario, hidden, logins: None, baseline: None });
+            }
+
             let invocation = module.invocation("verify").map_err(interrupted)?;
             let launch = NodeContext::new("verify", None).launch_for(&module, &invocation);
             let program = launch.resolve_with(files).map_err(interrupted)?;
-            Ok(Examination { module, invocation, program, scenario, hidden, baseline: None })
+            Ok(Examination { module, invocation, program, scenario, hidden, logins: None, baseline: None })
         };
 
         async move {

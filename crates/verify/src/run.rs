@@ -138,6 +138,7 @@ impl Run<'_> {
         ledger::begin(&root.path, &paths).map_err(|error| format!("the root's ledger cannot be written: {error}"))?;
         let mut context = NodeContext::new("verify", None);
         context.ledger = Some(root.launches.clone());
+        context.logins = self.candidate.and_then(Candidate::logins);
         context.hide(self.candidate.map(Candidate::hidden).unwrap_or_default());
         self.variables.insert("ROOT".to_owned(), root.path.display().to_string());
         self.context = Arc::new(context);

@@ -2,14 +2,25 @@
 
 use super::{Outcome, verdict};
 use crate::{mesh::Mesh, output};
+use mesh_config::remote::is_loopback;
 use mesh_config::{Config, Environment, ModuleConfig};
 use mesh_process::{HiddenFiles, Launch};
 use mesh_protocol::{NODE_CALLER, is_caused_by_name};
+use mesh_remote::oauth::LoginFile;
 use mesh_supervisor::NodeContext;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-pub(super) fn run(mesh: &Mesh) -> Outcome {
-    let config = mesh.settings.load()?;
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    mesh: Mesh,
+    /// Take the entries of clients' files that are a URL too, as `serve --remote` does
+    #[arg(long)]
+    remote: bool,
+}
+
+pub(super) fn run(Args { mesh, remote }: &Args) -> Outcome {
+    let config = mesh.settings.source().load_with(*remote).map_err(crate::usage)?;
     if config.files.is_empty() && config.modules.is_empty() {
         return Err(crate::usage("nothing to check: give --config FILE"));
     }
@@ -28,17 +39,19 @@ pub(super) fn run(mesh: &Mesh) -> Outcome {
         context: NodeContext::new(&config.node, None),
         environment: std::env::vars_os().collect(),
         hidden: HiddenFiles::resolve(&mesh_runtime::hidden_files(&config)),
+        state_dir: config.state_dir.clone(),
     };
     for module in config.modules.values() {
         match checker.check(module) {
-            Ok(launch) => {
+            Ok(warning) => {
                 launchable += 1;
-                warnings.extend(launch.sandbox_warning().map(|warning| format!("{}: {warning}", module.name)));
+                warnings.extend(warning.map(|warning| format!("{}: {warning}", module.name)));
             }
             // Each caller has files of its own, and few operators make them for `_node`.
             Err(error) if module.verify.is_none() && checker.is_about_the_name(module, &error) => {
                 launchable += 1;
                 let name = &module.name;
+                warnings.extend(checker.in_the_clear(module).map(|warning| format!("{name}: {warning}")));
                 warnings.push(format!(
                     "{name} cannot start for {NODE_CALLER}, so its first caller will list its tools: {error}"
                 ));
@@ -83,6 +96,7 @@ struct Checker {
     context: NodeContext,
     environment: Environment,
     hidden: HiddenFiles,
+    state_dir: PathBuf,
 }
 
 impl Checker {
@@ -92,13 +106,16 @@ impl Checker {
         module.depends_on_caller() && is_caused_by_name(NODE_CALLER, error, error_for)
     }
 
-    fn check(&self, module: &ModuleConfig) -> Result<Launch, String> {
-        let invocation = module.invocation_in(&self.context.node, &self.environment)?;
-        let mut launch = self.context.launch_for(module, &invocation);
-        if let Some(sandbox) = &mut launch.confinement.sandbox {
-            sandbox.hidden = self.hidden.in_the_way(&sandbox.read, &sandbox.write, Path::new(&invocation.program));
-        }
-        launch.resolve().map_err(|error| error.to_string())?;
+    /// Returns a warning, if it has one.
+    fn check(&self, module: &ModuleConfig) -> Result<Option<String>, String> {
+        let warning = match module.server_with(&|_| Ok(())) {
+            Some(server) => {
+                let server = server?;
+                mesh_remote::check(&server)?;
+                self.in_the_clear(module).filter(|_| server.has_credentials() || self.has_login(module))
+            }
+            None => self.check_launch(module)?.sandbox_warning(),
+        };
 
         if let Some(auth) = &module.bus {
             mesh_runtime::check_credentials(auth).map_err(|cause| format!("bus: {cause}"))?;
@@ -106,6 +123,27 @@ impl Checker {
         if let Some(file) = &module.verify {
             file.metadata().map_err(|error| format!("verify: {}: {error}", file.display()))?;
         }
+        Ok(warning)
+    }
+
+    fn check_launch(&self, module: &ModuleConfig) -> Result<Launch, String> {
+        let invocation = module.invocation_in(&self.context.node, &self.environment)?;
+        let mut launch = self.context.launch_for(module, &invocation);
+        if let Some(sandbox) = &mut launch.confinement.sandbox {
+            sandbox.hidden = self.hidden.in_the_way(&sandbox.read, &sandbox.write, Path::new(&invocation.program));
+        }
+        launch.resolve().map_err(|error| error.to_string())?;
         Ok(launch)
+    }
+
+    fn has_login(&self, module: &ModuleConfig) -> bool {
+        LoginFile::new(&self.state_dir, &module.name).path().exists()
+    }
+
+    /// The warning for a module with credentials, if its URL is plain HTTP to another machine.
+    fn in_the_clear(&self, module: &ModuleConfig) -> Option<String> {
+        let url = module.server_with(&|_| Ok(()))?.map(|server| server.url).ok().or(module.url_in(&self.environment))?;
+        let warning = "its credentials go over plain HTTP, where anyone on the way can read them: use https://";
+        (url.scheme() == "http" && !is_loopback(&url)).then(|| warning.to_owned())
     }
 }

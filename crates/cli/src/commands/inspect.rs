@@ -4,10 +4,11 @@ use super::{Outcome, verdict};
 use crate::library::{Described, Library, is_unknown_method};
 use crate::{arguments, output, usage};
 use mesh_client::{Method, ModuleEntry};
-use mesh_config::{ModuleConfig, Watch};
-use mesh_supervisor::{Call, Host, Module, NodeContext, Publication, Receipt, State};
+use mesh_config::{ModuleConfig, Source, Start, Watch};
+use mesh_supervisor::{Call, Host, Logins, Module, NodeContext, Publication, Receipt, State};
 use mesh_verify::RequestError;
 use serde_json::{Value, json, value::RawValue};
+use std::path::{Path, PathBuf};
 use std::{sync::Arc, time::Duration};
 
 #[derive(clap::Args)]
@@ -18,6 +19,18 @@ pub(crate) struct Args {
     /// The tool's arguments: one JSON object, or key=value words
     #[arg(requires = "call")]
     arguments: Vec<String>,
+    /// Inspect the module --name of this configuration, with its settings and its login
+    #[arg(long, short, value_name = "FILE", conflicts_with_all = ["command", "url"])]
+    config: Option<PathBuf>,
+    /// Where the node keeps its state, that login among it
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+    /// Inspect a remote server
+    #[arg(long, conflicts_with = "command")]
+    url: Option<String>,
+    /// A header for that server, as 'Name: value'; ${VAR} and ${file:PATH} are filled in
+    #[arg(long, short = 'H', value_name = "HEADER", requires = "url")]
+    header: Vec<String>,
     /// The module's name
     #[arg(long, default_value = "bundle")]
     name: String,
@@ -28,7 +41,7 @@ pub(crate) struct Args {
     #[arg(long)]
     json: bool,
     /// The bundle and its arguments
-    #[arg(last = true, required = true)]
+    #[arg(last = true, required_unless_present_any = ["url", "config"])]
     command: Vec<String>,
 }
 
@@ -49,25 +62,49 @@ impl Host for Console {
 }
 
 pub(super) async fn run(args: Args) -> Outcome {
-    let mut config = ModuleConfig::for_command(&args.name, &args.command).map_err(usage)?;
+    let mut context = NodeContext::new("local", None);
+    let mut config = match (&args.config, &args.url) {
+        (Some(file), _) => {
+            let source = Source { file: Some(file.clone()), state_dir: args.state_dir.clone(), ..Source::default() };
+            let node = source.load_with(true).map_err(usage)?;
+            context.logins = Some(Logins::new(&node.state_dir, Some(file)));
+            context.hide(mesh_runtime::hidden_files(&node));
+            ModuleConfig::clone(crate::mesh::configured_module(&node, &args.name)?)
+        }
+        (None, Some(url)) => remote(&args, url)?,
+        (None, None) => ModuleConfig::for_command(&args.name, &args.command).map_err(usage)?,
+    };
     config.watch = Watch::Off;
+    config.start = Start::Eager;
+    config.verify = None;
+    config.isolate = None;
+    config.exclusive_seats.clear();
     if let Some(timeout) = args.timeout {
         (config.handshake_timeout, config.call_timeout) = (timeout, timeout);
     }
-    let module = Module::start(
-        Arc::new(config),
-        Arc::new(NodeContext::new("local", None)),
-        Arc::new(Console { json: args.json }),
-    );
+    let module = Module::start(Arc::new(config), Arc::new(context), Arc::new(Console { json: args.json }));
     let outcome = examine(&module, &args).await;
     module.stop("the inspection is over").await;
     outcome
 }
 
+fn remote(args: &Args, url: &str) -> anyhow::Result<ModuleConfig> {
+    let mut headers = serde_json::Map::new();
+    for header in &args.header {
+        let (name, value) = header.split_once(':').ok_or_else(|| usage("--header takes 'Name: value'"))?;
+        headers.insert(name.trim().to_owned(), value.into());
+    }
+
+    // The table stands in for a file in the current folder, where relative paths then start.
+    let table = json!({"url": url, "headers": headers});
+    ModuleConfig::from_table(&args.name, table, Path::new("command line")).map_err(usage)
+}
+
 async fn examine(module: &Module, args: &Args) -> Outcome {
     let status = module.started().await;
     anyhow::ensure!(status.state != State::Failed, status.error.unwrap_or_default());
-    let entry = mesh_runtime::describe(&status)?;
+    let mut entry = mesh_runtime::describe(&status)?;
+    entry.sources.clear();
     mistakes(&entry).iter().for_each(|mistake| tracing::warn!(target: "mesh", module = args.name, "{mistake}"));
     let Some(tool) = &args.call else {
         let library = Library::gather(&entry, async |method| list(module, method).await).await;

@@ -10,6 +10,7 @@ mod config;
 mod events;
 mod health;
 mod inspect;
+mod login;
 mod logs;
 mod ls;
 mod manual;
@@ -49,6 +50,8 @@ pub(crate) enum Command {
     /// Add, list or remove the tokens that the gateway lets callers in by
     #[command(subcommand)]
     Token(token::Command),
+    /// Log in to a module that is a URL, and keep its tokens for the node
+    Login(login::Args),
     /// Show events as they come, or from the stream
     Events(events::Args),
     /// Show who holds each seat, and who stands by
@@ -72,7 +75,7 @@ pub(crate) enum Command {
     /// Load a tool, and show its throughput and latency
     Bench(bench::Args),
     /// Validate a configuration, launching nothing
-    Check(Mesh),
+    Check(check::Args),
     /// Explain whether a caller may call a tool, with no bus
     Can(can::Args),
     /// Print the configuration's JSON Schema, or the NATS permissions that it needs
@@ -80,7 +83,7 @@ pub(crate) enum Command {
     Config(config::Command),
     /// Start a bundle from a working example
     New(new::Args),
-    /// Launch a bundle with no bus, and show what it offers and its mistakes
+    /// Launch a bundle, or reach a URL, with no bus, and show what it offers and its mistakes
     Inspect(inspect::Args),
     /// Test a bundle against scenarios, with no bus
     Verify(verify::Args),
@@ -103,6 +106,7 @@ impl Command {
             Self::Ls(args) => ls::run(args).await,
             Self::Mcp(args) => mcp::run(args).await,
             Self::Token(command) => token::run(command),
+            Self::Login(args) => login::run(args).await,
             Self::Events(args) => events::run(args).await,
             Self::Seats(mesh) => seats::run(mesh).await,
             Self::Status(mesh) => status::run(mesh).await,
@@ -114,7 +118,7 @@ impl Command {
             Self::Reload(mesh) => reload::run(mesh).await,
             Self::Health(mesh) => health::run(mesh).await,
             Self::Bench(args) => bench::run(args).await,
-            Self::Check(mesh) => check::run(&mesh),
+            Self::Check(args) => check::run(&args),
             Self::Can(args) => can::run(args).await,
             Self::Config(command) => config::run(command),
             Self::New(args) => new::run(&args),

@@ -7,10 +7,13 @@ use crate::{door::BesideNode, mesh::Settings, usage};
 pub(crate) struct Args {
     #[command(flatten)]
     settings: Settings,
+    /// Serve the entries of clients' files that are a URL, too
+    #[arg(long)]
+    remote: bool,
     /// Serve COMMAND as the module of this name
     #[arg(long, requires = "command")]
     name: Option<String>,
-    /// A bundle and its arguments
+    /// A bundle and its arguments, or a URL
     #[arg(last = true, requires = "name")]
     command: Vec<String>,
 }
@@ -18,7 +21,7 @@ pub(crate) struct Args {
 pub(super) async fn run(args: Args) -> Outcome {
     let mut source = args.settings.source();
     source.inline = args.name.map(|name| (name, args.command));
-    let config = source.load().map_err(usage)?;
+    let config = source.load_with(args.remote).map_err(usage)?;
     if source.file.is_none() && config.modules.is_empty() {
         return Err(usage("nothing to serve: give --config FILE, or --name NAME -- COMMAND"));
     }

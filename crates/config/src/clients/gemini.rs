@@ -6,7 +6,7 @@ use std::path::Path;
 
 use config::ValueKind;
 
-use super::references::{Predefined, is_name, push_reference, split_name};
+use super::references::{Predefined, push_reference, variable_at};
 use super::server::{Client, Server};
 use super::timeout::Unit;
 use super::tools::{for_a_model, names_at, under};
@@ -164,16 +164,4 @@ fn expand(text: &str, in_env: bool, env: &Environment, predefined: &Predefined) 
         }
     }
     Ok((template + rest, has_unset))
-}
-
-/// The name in the `$NAME` or `${NAME}` that `text` begins with, and what follows.
-fn variable_at(text: &str) -> Option<(&str, &str)> {
-    let (name, after) = match text.strip_prefix("${") {
-        Some(inside) => {
-            let (name, after) = split_name(inside);
-            (name, after.strip_prefix('}')?)
-        }
-        None => split_name(text.strip_prefix('$')?),
-    };
-    is_name(name).then_some((name, after))
 }

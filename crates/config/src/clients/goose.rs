@@ -5,12 +5,12 @@ use std::path::Path;
 
 use config::ValueKind;
 
-use super::references::is_name;
+use super::references::{Found, escape, is_name, to_template, variable_at};
 use super::server::{Client, Server};
 use super::timeout::Unit;
 use super::tools::{for_a_model, names_at, under};
 use crate::budget::Budget;
-use crate::document::{self, Table};
+use crate::document::{self, Table, as_table, as_text, get};
 
 /// Where Goose keeps the user's choices about single tools, beside `config.yaml`.
 const PERMISSIONS_FILE: &str = "permission.yaml";
@@ -31,7 +31,7 @@ impl Goose {
 
 impl Client for Goose {
     fn adapt(&self, server: &mut Server) -> Result<(), String> {
-        if server.text("type").is_some_and(|kind| kind != "stdio") {
+        if !server.is_remote && server.text("type").is_some_and(|kind| kind != "stdio") {
             return Err("its `type` is not `stdio`, so only Goose can run it".into());
         }
 
@@ -45,9 +45,21 @@ impl Client for Goose {
         server.rename("cmd", "command");
         server.rename("envs", "env");
         server.read_timeout("timeout", Unit::Seconds);
+        if server.is_remote {
+            let given = server.get("env").and_then(as_table).cloned().unwrap_or_default();
+            return server.rewrite(|_, text| to_template(text, |rest| Ok(reference_at(rest, &given))));
+        }
+
         server.take_literally()?;
         add_secrets(server)
     }
+}
+
+/// In a URL or a header, `$NAME` and `${NAME}` are one of the entry's `envs`, or else the node's variable.
+fn reference_at<'a>(text: &'a str, given: &Table) -> Found<'a> {
+    let (name, after) = variable_at(text)?;
+    let value = get(given, name).and_then(as_text).map_or_else(|| format!("${{{name}}}"), escape);
+    Some((value, after))
 }
 
 /// Goose looks for each of `env_keys` in its environment, and then in a keyring that we cannot read.

@@ -15,12 +15,24 @@ pub(super) fn escape_path(path: &Path) -> String {
 }
 
 /// The letters, digits and `_` that `text` begins with, and the rest.
-pub(super) fn split_name(text: &str) -> (&str, &str) {
+fn split_name(text: &str) -> (&str, &str) {
     text.split_at(text.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(text.len()))
 }
 
 pub(super) fn is_name(text: &str) -> bool {
     text.starts_with(|c: char| !c.is_ascii_digit()) && split_name(text).1.is_empty()
+}
+
+/// The name in the `$NAME` or `${NAME}` that `text` begins with, and what follows.
+pub(super) fn variable_at(text: &str) -> Option<(&str, &str)> {
+    let (name, after) = match text.strip_prefix("${") {
+        Some(inside) => {
+            let (name, after) = split_name(inside);
+            (name, after.strip_prefix('}')?)
+        }
+        None => split_name(text.strip_prefix('$')?),
+    };
+    is_name(name).then_some((name, after))
 }
 
 /// Adds a reference to a template. After a `$`, it would be read as the escape `$${`.

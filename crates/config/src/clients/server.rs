@@ -6,14 +6,16 @@ use std::time::Duration;
 use config::{Value, ValueKind};
 
 use super::references::{escape, escape_path};
-use super::slips;
 use super::timeout::{self, Unit};
 use super::tools::Filter;
+use super::{remote, slips};
 use crate::document::{Table, as_table, as_text, get};
 use crate::environment::Environment;
 
 /// A first `npx` or `uvx` has to download the server.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(120);
+/// A hosted server may have to be woken first.
+const REMOTE_HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The keys that say what runs, as most clients spell them and as we do.
 const LAUNCH_KEYS: [(&str, &str); 5] =
@@ -36,6 +38,8 @@ pub(super) struct Server<'a> {
     /// The project that the file belongs to.
     pub(super) workspace: &'a Path,
     pub(super) entry: Table,
+    /// Whether it is a URL. Its entry then has only our own keys for what to reach.
+    pub(super) is_remote: bool,
     pub(super) tools: Filter,
     pub(super) timeout: Option<Duration>,
     /// What the operator should know, if it is served.
@@ -54,6 +58,7 @@ impl<'a> Server<'a> {
             env,
             workspace: dir.parent().filter(|_| in_project).unwrap_or(dir),
             entry: Table::new(),
+            is_remote: false,
             tools: Filter::default(),
             timeout: None,
             notes: Vec::new(),
@@ -62,9 +67,18 @@ impl<'a> Server<'a> {
     }
 
     /// The module table for `entry`, or the reason to skip it.
-    pub(super) fn translate(&mut self, entry: &Value, client: &dyn Client) -> Result<Table, String> {
+    pub(super) fn translate(
+        &mut self,
+        entry: &Value,
+        client: &dyn Client,
+        includes_remote: bool,
+    ) -> Result<Table, String> {
         self.entry = as_table(entry).ok_or("it is not a table of keys")?.clone();
-        self.refuse_unservable()?;
+        self.is_remote = remote::is_remote(&self.entry);
+        self.refuse_unservable(includes_remote)?;
+        if self.is_remote {
+            remote::use_our_keys(&mut self.entry)?;
+        }
         client.adapt(self)?;
 
         self.tools.read_entry(&self.entry)?;
@@ -72,28 +86,27 @@ impl<'a> Server<'a> {
             self.notes.push("its list of allowed tools is empty, so none is served".into());
         }
 
+        let server = if self.is_remote { Some(remote::take_keys(&mut self.entry)?) } else { None };
         let slips = slips::in_keys(&self.entry);
-        if self.get("command").is_none() && !slips.is_empty() {
+        if !self.is_remote && self.get("command").is_none() && !slips.is_empty() {
             return Err(format!("it has no `command` ({})", slips.join("; ")));
         }
         self.notes.extend(slips);
 
-        let mut table = self.launch_keys();
+        let mut table = server.unwrap_or_else(|| self.launch_keys());
         self.tools.write(&mut table);
         self.write_timeouts(&mut table)?;
         Ok(table)
     }
 
-    fn refuse_unservable(&self) -> Result<(), String> {
+    fn refuse_unservable(&self, includes_remote: bool) -> Result<(), String> {
         let flag = |name| self.get(name).map(|value| value.clone().into_bool().ok());
         if flag("disabled") == Some(Some(true)) || flag("enabled") == Some(Some(false)) {
             return Err("it is disabled".into());
         }
 
-        let remote = self.text("type").is_some_and(|kind| kind.contains("http") || kind == "sse");
-        let has_url = ["url", "serverUrl", "httpUrl", "uri", "tcp"].iter().any(|key| self.get(key).is_some());
-        if remote || (has_url && self.get("command").is_none()) {
-            return Err("it is a URL, and only servers that run as a command can be served".into());
+        if self.is_remote && !includes_remote {
+            return Err("it is a URL; to serve those too, set include_remote = true or give --remote".into());
         }
 
         // VS Code's rules name domains and paths to deny, which Landlock cannot express.
@@ -135,17 +148,10 @@ impl<'a> Server<'a> {
         &mut self,
         mut change: impl FnMut(&'static str, &str) -> Result<String, String>,
     ) -> Result<(), String> {
-        for (key, _) in LAUNCH_KEYS {
-            let Some(value) = self.entry.get_mut(key) else { continue };
-            let values: Vec<&mut Value> = match value.kind {
-                ValueKind::Array(ref mut items) => items.iter_mut().collect(),
-                ValueKind::Table(ref mut table) => table.values_mut().collect(),
-                _ => vec![value],
-            };
-            for value in values {
-                if let ValueKind::String(text) = &mut value.kind {
-                    *text = change(key, text)?;
-                }
+        let keys = if self.is_remote { &remote::KEYS[..] } else { &LAUNCH_KEYS.map(|(theirs, _)| theirs)[..] };
+        for key in keys {
+            if let Some(value) = self.entry.get_mut(*key) {
+                rewrite_strings(value, &mut |text| change(key, text))?;
             }
         }
         Ok(())
@@ -175,7 +181,8 @@ impl<'a> Server<'a> {
     fn write_timeouts(&self, table: &mut Table) -> Result<(), String> {
         let text = |duration: Duration| Value::from(humantime::format_duration(duration).to_string());
         // Several clients wait as long for a server to start as for a call.
-        table.insert("handshake_timeout".into(), text(self.timeout.unwrap_or_default().max(HANDSHAKE_TIMEOUT)));
+        let least = if self.is_remote { REMOTE_HANDSHAKE_TIMEOUT } else { HANDSHAKE_TIMEOUT };
+        table.insert("handshake_timeout".into(), text(self.timeout.unwrap_or_default().max(least)));
         if let Some(timeout) = self.timeout {
             table.insert("call_timeout".into(), text(timeout));
         }
@@ -192,6 +199,16 @@ impl<'a> Server<'a> {
         }
         Ok(())
     }
+}
+
+fn rewrite_strings(value: &mut Value, change: &mut dyn FnMut(&str) -> Result<String, String>) -> Result<(), String> {
+    match &mut value.kind {
+        ValueKind::String(text) => *text = change(text)?,
+        ValueKind::Array(items) => items.iter_mut().try_for_each(|item| rewrite_strings(item, change))?,
+        ValueKind::Table(table) => table.values_mut().try_for_each(|item| rewrite_strings(item, change))?,
+        _ => {}
+    }
+    Ok(())
 }
 
 /// Codex lists each variable by its name, or as a table with a `name`.

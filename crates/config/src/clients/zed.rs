@@ -93,7 +93,7 @@ impl Client for Zed {
             server.rename("path", "command");
         }
         let is_extension = server.get("settings").is_some() || server.text("source") == Some("extension");
-        if is_extension && server.get("command").is_none() {
+        if is_extension && !server.is_remote && server.get("command").is_none() {
             return Err("it is an extension, which only Zed can start".into());
         }
 

@@ -19,6 +19,7 @@ impl ModuleConfig {
         let sandbox = sandbox.map(|sandbox| json!([paths(&sandbox.read), paths(&sandbox.write), sandbox.network]));
 
         let mut settings = self.launch.identity();
+        settings.extend(self.remote.iter().flat_map(|remote| remote.identity()));
         settings.extend([
             ("user", json!(self.user)),
             ("limits.memory", json!(self.limits.memory)),
@@ -44,7 +45,7 @@ impl ModuleConfig {
     #[doc(hidden)]
     pub fn format_1_text(&self) -> String {
         let text = format!("{:?}", Format1(self));
-        if self.offer.is_none() && self.asks.is_empty() && self.roots.is_none() {
+        if self.offer.is_none() && self.asks.is_empty() && self.roots.is_none() && self.remote.is_none() {
             return text;
         }
         // No version of format 1 had these settings, so its verdicts and tool lists must not cover them.

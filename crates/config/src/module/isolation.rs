@@ -71,13 +71,16 @@ impl ModuleConfig {
     pub(super) fn secret_files_of_any_caller(&self, env: &Environment) -> Vec<PathBuf> {
         let mut variables = self.launch.variables.clone();
         variables.insert(CALLER.to_owned(), ANY_CALLER.to_owned());
-        self.launch.secret_files(Scope { extra: &variables, ..self.launch.scope(env, &self.dir) })
+        self.own_secret_files(Scope { extra: &variables, ..self.launch.scope(env, &self.dir) })
     }
 
     /// Checks the settings that bear on `isolate`, and makes these the settings of the node's own child.
     pub(super) fn settle_isolation(&mut self, module: &Section) -> Result<(), ConfigError> {
         let paths = self.sandbox_read.iter().chain(&self.sandbox_write).map(|path| ("sandbox", &path.template));
-        let user = self.launch.templates().chain(paths).find(|(_, template)| template.variables().contains(&CALLER));
+        let remote = self.remote.iter().flat_map(|remote| remote.templates());
+        let users = self.launch.templates().chain(paths).chain(remote);
+        let users: Vec<_> = users.filter(|(_, template)| template.variables().contains(&CALLER)).collect();
+        let user = users.first().copied();
 
         if self.isolate.is_none() {
             // Without `isolate` it is a variable of the environment like any other, but hardly ever meant as one.
@@ -95,6 +98,9 @@ impl ModuleConfig {
 
         if let Some(("command", _)) = user {
             return Err(module.error("command", "cannot have ${caller}: all callers run the same program"));
+        }
+        if users.iter().any(|(key, _)| *key == "oauth") {
+            return Err(module.error("oauth", "cannot have ${caller}: all callers share a module's tokens"));
         }
         if self.replicas > 1 {
             return Err(module.error("replicas", "must be 1 with `isolate`, which gives each its own child"));

@@ -3,6 +3,7 @@
 use super::jwt::{self, Key};
 use crate::{Error, files};
 use mesh_config::gateway::Oidc;
+use mesh_config::remote::is_loopback;
 use rustls::RootCertStore;
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use serde_json::Value;
@@ -10,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout};
-use url::{Host, Url};
+use url::Url;
 
 /// How soon a key that the issuer has withdrawn stops working.
 const REFRESH: Duration = Duration::from_secs(5 * 60);
@@ -176,15 +177,6 @@ impl Issuer {
 
 fn root_cause(error: &dyn std::error::Error) -> String {
     error.source().map_or_else(|| error.to_string(), root_cause)
-}
-
-fn is_loopback(url: &Url) -> bool {
-    match url.host() {
-        Some(Host::Domain(name)) => name == "localhost",
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        None => false,
-    }
 }
 
 fn authorities(oidc: &Oidc, url: &Url) -> Result<RootCertStore, Error> {

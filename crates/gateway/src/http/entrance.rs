@@ -1,17 +1,19 @@
 //! What every request passes before it is MCP: its host, its path, its credentials and its caller's limit.
 
 use super::connections::Turn;
-use super::{Shared, transport};
+use super::{Shared, loops, transport};
 use crate::door::{Denial, Logins};
 use crate::viewer::Viewer;
 use axum::extract::Request;
 use axum::http::header::{ALLOW, RETRY_AFTER, WWW_AUTHENTICATE};
-use axum::http::{Method, StatusCode};
+use axum::http::{HeaderName, Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 use mesh_client::is_name;
 use std::sync::Arc;
 use tokio::sync::OwnedSemaphorePermit;
 
+/// [`mesh_protocol::header::SOURCES`], as HTTP looks it up.
+const SOURCES: HeaderName = HeaderName::from_static("mesh-sources");
 const PATHS: &str = "MCP is at /mcp, and one module alone at /mcp/MODULE";
 
 /// Also returns the request's place among its caller's.
@@ -23,7 +25,20 @@ pub(super) async fn answer(shared: &Shared, request: Request, turn: &Turn) -> (R
     };
 
     turn.note_admitted();
-    (transport::answer(shared, viewer, &request, body).await, place)
+
+    let mut sources = None;
+    if let Some(node) = request.headers.get(SOURCES).filter(|_| request.method != Method::DELETE) {
+        sources = Box::pin(loops::sources_for(&viewer, node)).await;
+        if sources.is_none() {
+            return ((StatusCode::LOOP_DETECTED, [(SOURCES, node)], loops::REFUSAL).into_response(), None);
+        }
+    }
+
+    let mut response = transport::answer(shared, viewer, &request, body).await;
+    if let Some(sources) = sources {
+        response.headers_mut().insert(SOURCES, sources);
+    }
+    (response, place)
 }
 
 type Admitted = (Viewer, Option<OwnedSemaphorePermit>);

@@ -92,7 +92,7 @@ pub(super) fn check_mirrors(headers: &HeaderMap, request: &Request, tool: Option
 
     for mirror in tool.iter().flat_map(|tool| &tool.mirrors) {
         let arguments = request.arguments.as_deref().map(rpc::text);
-        let argument = mirror.path.iter().fold(arguments, |object, key| json::member(object, key));
+        let argument = mirror.value_in(arguments);
 
         let agrees = match (argument, decoded(headers, &mirror.header)) {
             (None, _) => !headers.contains_key(&mirror.header),

@@ -4,6 +4,7 @@ use super::{entry, output_schema};
 use crate::revision::Era;
 use mesh_client::ToolEntry;
 use mesh_mcp::json::{self, Object};
+use mesh_mcp::mirror::Mirror;
 use serde_json::value::RawValue;
 
 pub(crate) struct Description {
@@ -19,13 +20,6 @@ pub(crate) struct Description {
     pub(super) mirrors: Vec<Mirror>,
     /// What was changed, for the log.
     pub(super) mended: Vec<String>,
-}
-
-/// An argument that a stateless client repeats in a header.
-#[derive(Debug, Clone)]
-pub(crate) struct Mirror {
-    pub(crate) header: String,
-    pub(crate) path: Vec<String>,
 }
 
 impl Description {
@@ -66,7 +60,7 @@ impl Description {
             requires_task: json::member(execution.as_deref(), "taskSupport")
                 .is_some_and(|word| json::display(word) == "required"),
             execution,
-            mirrors: mirrors(&input, &[]),
+            mirrors: Mirror::all_in(&input),
             mended,
         }
     }
@@ -174,21 +168,4 @@ fn as_objects(properties: &[(String, &str)]) -> String {
         object = object.json(name, schema);
     }
     object.finish()
-}
-
-/// The properties under `path` that have an `x-mcp-header`. The schema is at most 100 levels deep.
-fn mirrors(schema: &str, path: &[String]) -> Vec<Mirror> {
-    let mut found = Vec::new();
-    if !schema.contains("x-mcp-header") {
-        return found;
-    }
-
-    for (name, property) in json::member(Some(schema), "properties").and_then(json::entries).unwrap_or_default() {
-        let path = [path, &[name]].concat();
-        found.extend(mirrors(property, &path));
-        if let Some(header) = json::string_member(property, "x-mcp-header") {
-            found.push(Mirror { header: format!("Mcp-Param-{header}"), path });
-        }
-    }
-    found
 }

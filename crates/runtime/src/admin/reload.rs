@@ -129,7 +129,7 @@ async fn load(node: &Node) -> Result<(Config, Vec<PathBuf>), ReloadError> {
     in_force.modules = node.modules().iter().map(|module| (module.name().to_owned(), module.config())).collect();
 
     let loading = tokio::task::spawn_blocking(move || {
-        let new = source.load()?;
+        let new = source.load_with(in_force.remote_flag)?;
         let hidden = [hidden_files(&in_force), hidden_files(&new)].concat();
         Ok((new, hidden))
     });

@@ -258,8 +258,9 @@ impl<'a> ChildEndpoint<'a> {
     }
 
     fn skip(&mut self, text: &str) {
+        let what = if self.task.config().is_remote() { "an event" } else { "a line on stdout" };
         let shown = format!("{:.120}", self.secrets.mask_line(text));
-        self.task.shared.log.mistake(&format!("skipped a line on stdout that is no JSON-RPC message: {shown}"));
+        self.task.shared.log.mistake(&format!("skipped {what} that is no JSON-RPC message: {shown}"));
         self.unreadable.push(format!("{shown}\n").as_bytes());
         self.last_unreadable = Some(mesh_process::printable(shown.as_bytes()).into_owned());
     }

@@ -5,12 +5,12 @@ use crate::capabilities;
 use crate::command::ChildEvent;
 use crate::dispatcher::{ChildConnection, StuckCall, Waiter};
 use crate::prepare::Prepared;
-use crate::slots::Slot;
 use crate::version::store;
 use mesh_config::{ModuleConfig, Start};
 use mesh_mcp::{Listing, Peer, Refused, RpcError, Server, json};
-use mesh_process::{Child, FileError};
+use mesh_process::FileError;
 use mesh_protocol::Method;
+use mesh_remote::Link;
 use parking_lot::Mutex;
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -59,15 +59,24 @@ pub(super) struct Session<'a> {
     task: &'a ChildTask,
     prepared: &'a Prepared,
     omit: Omit,
+    /// If the child is a session with a remote server.
+    link: Option<&'a Link>,
     has_asked_undeclared: AtomicBool,
     /// The request that a starting child has yet to answer; `None` once it has started.
     awaited: Mutex<Option<&'static str>>,
 }
 
 impl<'a> Session<'a> {
-    pub(super) fn new(task: &'a ChildTask, prepared: &'a Prepared, omit: Omit) -> Self {
+    pub(super) fn new(task: &'a ChildTask, prepared: &'a Prepared, omit: Omit, link: Option<&'a Link>) -> Self {
         let first = if omit.initialize { "server/discover" } else { "initialize" };
-        Self { task, prepared, omit, has_asked_undeclared: AtomicBool::new(false), awaited: Mutex::new(Some(first)) }
+        Self {
+            task,
+            prepared,
+            omit,
+            link,
+            has_asked_undeclared: AtomicBool::new(false),
+            awaited: Mutex::new(Some(first)),
+        }
     }
 
     /// For a child that has ended: what to leave out for another process, if the handshake may be what ended this one.
@@ -85,9 +94,9 @@ impl<'a> Session<'a> {
         *self.awaited.lock()
     }
 
-    /// Returns only to give up on the child.
-    pub(super) async fn run(&self, process: &Child, slot: Slot<'_>) -> GiveUp {
-        let (server, listing) = match Box::pin(self.start(process, slot)).await {
+    /// Returns only to give up on the child. `while_starting` is dropped once the handshake is over.
+    pub(super) async fn run(&self, while_starting: impl Future<Output = Infallible>) -> GiveUp {
+        let (server, listing) = match Box::pin(self.start(while_starting)).await {
             Ok(started) => started,
             Err(reason) => return reason,
         };
@@ -101,11 +110,11 @@ impl<'a> Session<'a> {
         }
     }
 
-    async fn start(&self, process: &Child, slot: Slot<'_>) -> Result<(Server, Arc<Listing>), GiveUp> {
+    async fn start(&self, meanwhile: impl Future<Output = Infallible>) -> Result<(Server, Arc<Listing>), GiveUp> {
         let (server, listing) = tokio::select! {
             biased;
             started = self.handshake() => started?,
-            never = slot.hold(process) => match never {},
+            never = meanwhile => match never {},
         };
         *self.awaited.lock() = None;
 
@@ -156,6 +165,9 @@ impl<'a> Session<'a> {
         let capabilities = capabilities::of_client(self.task.config(), None);
         if self.omit.initialize {
             return mesh_mcp::discover(self, &capabilities).await;
+        }
+        if self.link.is_some_and(|link| link.server().is_stateless) {
+            return mesh_mcp::greet_stateless_first(self, &capabilities).await;
         }
         mesh_mcp::greet_with(self, &capabilities).await
     }
@@ -220,6 +232,9 @@ impl<'a> Session<'a> {
 
     /// Applies `allow`, `deny` and `offer`, and lets the dispatcher call what is left.
     fn accept_tools(&self, server: &Server, mut listing: Listing) -> Arc<Listing> {
+        if let Some(link) = self.link {
+            link.adopt_tools(&mut listing);
+        }
         for why in listing.skipped.drain(..) {
             self.task.shared.log.mistake(&format!("{:.200}", self.prepared.secrets.mask_line(&why)));
         }
@@ -268,7 +283,7 @@ impl<'a> Session<'a> {
             Ok(Err(refused)) => self.prepared.secrets.mask(&refused.to_string()).into_owned(),
             Err(_) => "did not answer tools/list in time".to_owned(),
         };
-        self.task.shared.log.mistake(&format!("keeping its old tools: its bundle {problem}"));
+        self.task.shared.log.mistake(&format!("keeping its old tools: its {} {problem}", self.task.config().noun()));
         None
     }
 
@@ -338,5 +353,5 @@ impl Peer for Session<'_> {
 }
 
 fn same_tools(old: &Listing, new: &Listing) -> bool {
-    serde_json::to_string(old).ok() == serde_json::to_string(new).ok()
+    old.sources == new.sources && serde_json::to_string(old).ok() == serde_json::to_string(new).ok()
 }

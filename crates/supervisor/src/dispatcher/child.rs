@@ -95,6 +95,8 @@ pub(super) struct ChildCalls {
     /// Requests about its tasks. They need no place, so they must not wait behind a call that does.
     pub(super) about_tasks: FairQueue,
     pub(super) abandoned: Abandoned,
+    /// Over HTTP: the request on whose stream its latest message came.
+    pub(super) related: Option<u64>,
     pub(super) liveness: Liveness,
     declares_logging: bool,
     pub(super) was_asked_for_debug: bool,
@@ -122,6 +124,7 @@ impl ChildCalls {
             pinned: FairQueue::default(),
             about_tasks: FairQueue::default(),
             abandoned: Abandoned::default(),
+            related: None,
             liveness: Liveness::default(),
             declares_logging: false,
             was_asked_for_debug: false,

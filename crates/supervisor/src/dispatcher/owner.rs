@@ -1,7 +1,7 @@
 //! Whose call a child's question or log message belongs to.
 //!
 //! On stdio such a message names no call. It is passed on only if all the work that the child may be doing is one
-//! caller's, so that it cannot reach the wrong one.
+//! caller's, so that it cannot reach the wrong one. Over HTTP it may come on the stream of its call, which settles that.
 
 use super::Dispatcher;
 use super::addresses::Addresses;
@@ -62,6 +62,10 @@ impl Dispatcher {
                 |request: &&Request| request.method == Some(Method::TaskResult) && request.task.as_deref() == task;
             let newest = child.requests().filter(waits).max_by_key(|request| request.number);
             return Ok(vec![newest.ok_or(Unowned::NoCall)?]);
+        }
+
+        if let Some(number) = child.related {
+            return Ok(vec![child.requests().find(|request| request.number == number).ok_or(Unowned::NoCall)?]);
         }
 
         let rank = |request: &&Request| (request.caller.address(channel).is_some(), request.number);

@@ -27,6 +27,8 @@ pub(crate) struct Request {
     pub(super) shape: Shape,
     /// How many children have ended with this call unwritten.
     pub(super) attempts: u8,
+    /// Whether a remote server has turned it away already, for want of a session.
+    pub(super) was_refused: bool,
     /// How often it has been answered `input_required`.
     pub(super) rounds: u8,
     /// Its id at the child that has it.
@@ -85,6 +87,7 @@ impl Request {
             task: None,
             shape: if call.whole || call.method.is_some() { Shape::Whole } else { Shape::Text },
             attempts: 0,
+            was_refused: false,
             rounds: 0,
             number: 0,
             clock: Clock::start(timeout, config.max_call_timeout, call.timeout, now),

@@ -174,6 +174,10 @@ impl PoolTask {
                 self.this.shared.log.info(&format!("launched pid {}", process.pid()));
                 self.pool.launched(id, process);
             }
+            ChildEvent::Connecting(origin) => {
+                self.pools.table.lock().launches += 1;
+                self.this.shared.log.info(&format!("connecting to {origin}"));
+            }
             ChildEvent::Ready(listing) => {
                 self.pool.listed(id, listing);
                 self.pool.handle(Event::Ready(id));
@@ -181,23 +185,23 @@ impl PoolTask {
             ChildEvent::ToolsChanged(listing) => drop(self.pool.listed(id, listing)),
             ChildEvent::TimedOut => self.pool.probe(id),
             ChildEvent::Drained => self.pool.handle(Event::Drained(id)),
-            ChildEvent::Lost { cause, stderr, .. } => {
-                if let Some(loss) = self.pool.lost(id) {
-                    self.report_loss(loss, &cause, &stderr);
+            ChildEvent::Lost(lost) => {
+                if let Some(loss) = self.pool.lost(id, &lost) {
+                    self.report_loss(loss, &lost.cause, &lost.stderr);
                 }
             }
             ChildEvent::Gone => self.pool.gone(id),
         }
     }
 
-    fn report_loss(&mut self, Loss { pid, was_stopped, had_started }: Loss, cause: &str, stderr: &str) {
+    fn report_loss(&mut self, loss: Loss, cause: &str, stderr: &str) {
         let shared = &self.this.shared;
-        if was_stopped {
-            return shared.log.info(&format!("stopped pid {}", pid.unwrap_or_default()));
+        if loss.was_stopped {
+            return shared.log.info(&loss.stop_message(self.version.config()));
         }
 
         shared.log.loss(cause, stderr);
-        shared.stats.lock().exits += u64::from(had_started);
+        shared.stats.lock().exits += u64::from(loss.had_started);
         self.last_cause = Some(cause.into());
         if self.has_lost_session() {
             self.lose_session(cause);

@@ -114,9 +114,9 @@ async fn inspect(node: &Arc<NodeContext>, version: &Arc<Resolved>) -> Result<(Pa
         let snapshot = version.snapshot(files)?;
 
         // A file that cannot be launched at all has a better message than any scenario would give.
-        match version.launch(&node).resolve_with(files) {
+        match version.find_executable(&node, files) {
             Ok(program) => Ok((program, snapshot)),
-            Err(error) => Err(LaunchError::Spawn(Secrets::new(version.secrets()).mask(&error.to_string()).into())),
+            Err(error) => Err(LaunchError::Spawn(Secrets::new(version.secrets()).mask(&error).into())),
         }
     })
     .await?
@@ -221,6 +221,7 @@ impl Trial<'_> {
             program: self.program.clone(),
             scenario: self.scenario.to_owned(),
             hidden: self.version.hidden(self.node),
+            logins: self.node.logins.clone(),
             baseline: self.baseline(identity, verdicts),
         }
     }

@@ -5,8 +5,10 @@ use super::id::{Digest, VersionId};
 use super::{LaunchError, watched_paths};
 use crate::context::NodeContext;
 use crate::gate::Input;
+use mesh_config::remote::Server;
 use mesh_config::{CodeArgument, Invocation, ModuleConfig};
 use mesh_process::{FileAccess, FileError, Launch};
+use mesh_remote::Http;
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -18,7 +20,10 @@ pub(crate) type Inputs = BTreeMap<Input, String>;
 
 pub(crate) struct Resolved {
     config: Arc<ModuleConfig>,
+    /// For a URL it has only the secrets.
     invocation: Invocation,
+    /// If the module is a URL.
+    remote: Option<Box<(Server, Http)>>,
     /// The file that `command` names, even if nothing is there yet. `None` for a name that is not on `PATH`.
     program: Option<PathBuf>,
     /// Which argument names the script, the package or the Python module to run.
@@ -31,6 +36,10 @@ pub(crate) struct Resolved {
 
 impl Resolved {
     pub(super) fn read(config: Arc<ModuleConfig>, node: &NodeContext, files: &FileAccess) -> Result<Self, LaunchError> {
+        if let Some(server) = config.server_with(&|path| files.before_read(path)) {
+            return server.and_then(|server| Self::of_server(config, server)).map_err(LaunchError::Settings);
+        }
+
         let invocation = config.invocation_with(&node.node, &|path| files.before_read(path));
         let invocation = invocation.map_err(LaunchError::Settings)?;
         let program = find_program(&node.launch_for(&config, &invocation), files)?;
@@ -48,10 +57,35 @@ impl Resolved {
 
         let is_confined = config.sandbox.is_some() || config.verify.is_some();
         let callers_files = if is_confined { mesh_config::callers_files(&node.hidden()) } else { Vec::new() };
-        Ok(Self { config, invocation, program, code_argument, paths, callers_files })
+        Ok(Self { config, invocation, remote: None, program, code_argument, paths, callers_files })
     }
 
-    pub(super) fn config(&self) -> &Arc<ModuleConfig> {
+    fn of_server(config: Arc<ModuleConfig>, server: Server) -> Result<Self, String> {
+        let http = Http::new(&server)?;
+        Ok(Self {
+            invocation: Invocation::nothing(server.secrets.clone()),
+            remote: Some(Box::new((server, http))),
+            program: None,
+            code_argument: None,
+            paths: watched_paths(&config, None),
+            callers_files: Vec::new(),
+            config,
+        })
+    }
+
+    pub(crate) fn remote(&self) -> Option<&(Server, Http)> {
+        self.remote.as_deref()
+    }
+
+    /// The file that would be run, which is empty for a URL. The error has secrets in it.
+    pub(super) fn find_executable(&self, node: &NodeContext, files: &FileAccess) -> Result<PathBuf, String> {
+        if self.remote.is_some() {
+            return Ok(PathBuf::new());
+        }
+        self.launch(node).resolve_with(files).map_err(|error| error.to_string())
+    }
+
+    pub(crate) fn config(&self) -> &Arc<ModuleConfig> {
         &self.config
     }
 
@@ -97,6 +131,9 @@ impl Resolved {
         }
 
         digest.field("program", self.invocation.program.as_bytes());
+        if let Some((server, _)) = self.remote() {
+            digest.field("url", server.url.as_str());
+        }
         if let Some(index) = self.code_argument {
             digest.field("code", self.invocation.args[index].as_bytes());
         }

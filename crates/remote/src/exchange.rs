@@ -1,0 +1,223 @@
+//! One message on its way to the server, and all that comes back for it.
+
+use crate::event::{Event, Key, Report, Reporter};
+use crate::fault::{Fault, FaultKind};
+use crate::http::{self, BodyError};
+use crate::link::{Link, Patience};
+use crate::outgoing::{Outgoing, answers};
+use crate::refusal::Refusal;
+use crate::sse::{self, EventStream};
+use crate::standing::{self, Backoff};
+use mesh_config::remote::Transport;
+use mesh_mcp::{STATELESS, json};
+use reqwest::Response;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::sync::oneshot;
+use tokio::time::{sleep, timeout};
+
+/// How long a stream may stay open after its response, before its connection is closed and not used again.
+const LINGER: Duration = Duration::from_millis(100);
+/// The one that Streamable HTTP came with.
+const FIRST_REVISION: &str = "2025-03-26";
+
+pub(crate) struct Exchange {
+    pub(crate) key: Key,
+    pub(crate) link: Arc<Link>,
+    pub(crate) message: Outgoing,
+    pub(crate) patience: Patience,
+    pub(crate) reporter: Reporter,
+    /// For a greeting: takes the stream of a server that turns out to speak HTTP+SSE.
+    pub(crate) found_stream: Option<oneshot::Sender<EventStream>>,
+}
+
+/// The stream on which a response came, if it is still open.
+type Rest = Option<EventStream>;
+
+impl Exchange {
+    pub(crate) async fn run(mut self) {
+        let outcome = if self.patience.is_callers {
+            // Its owner keeps the deadline, and cancels it.
+            self.deliver().await
+        } else if self.message.method == "subscriptions/listen" {
+            Box::pin(self.listen()).await
+        } else {
+            // A little longer than its owner waits, who knows better what was late.
+            let limit = self.link.options.own_timeout + Duration::from_secs(1);
+            let late = || FaultKind::Failed.because(format!("did not answer in {limit:?}"));
+            Box::pin(timeout(limit, self.open_and_deliver())).await.unwrap_or_else(|_| Err(late()))
+        };
+
+        let Self { key, message, reporter, .. } = self;
+        let rest = match outcome {
+            Ok(rest) => rest,
+            Err(fault) => {
+                reporter.event(Event::Failed { id: message.id, message: message.body, fault }).await;
+                None
+            }
+        };
+        reporter.report(Report::Done(key)).await;
+
+        if let Some(stream) = rest {
+            let _ = timeout(LINGER, stream.discard_rest()).await;
+        }
+    }
+
+    async fn deliver(&self) -> Result<Rest, Fault> {
+        match self.post().await? {
+            Ok(response) => self.read(response).await,
+            Err(refusal) => self.pass_on(refusal).await,
+        }
+    }
+
+    /// The same, but a greeting finds out which transport the server speaks.
+    async fn open_and_deliver(&mut self) -> Result<Rest, Fault> {
+        if self.found_stream.is_none() {
+            return self.deliver().await;
+        }
+
+        let is_sse_first = self.link.server.transport == Transport::Sse;
+        if is_sse_first && self.open_sse().await? {
+            return self.deliver().await;
+        }
+        match self.post().await? {
+            Ok(response) => self.read(response).await,
+            Err(refusal) if !is_sse_first && refusal.suggests_other_transport() && self.open_sse().await? => {
+                self.deliver().await
+            }
+            Err(refusal) => self.pass_on(refusal).await,
+        }
+    }
+
+    /// Says whether the server speaks HTTP+SSE.
+    async fn open_sse(&mut self) -> Result<bool, Fault> {
+        let Some(stream) = standing::open_sse(&self.link, self.patience, &self.reporter).await? else {
+            return Ok(false);
+        };
+        Ok(self.found_stream.take().is_some_and(|found| found.send(stream).is_ok()))
+    }
+
+    async fn post(&self) -> Result<Result<Response, Refusal>, Fault> {
+        let mut request = self.link.post(&self.message);
+        let response = self.link.send(&mut request, self.patience, &self.reporter).await?;
+        if response.status().is_success() {
+            return Ok(Ok(response));
+        }
+
+        let refusal = Box::pin(Refusal::read(response)).await;
+        if request.names_session && refusal.is_of_lost_session(self.message.id) {
+            return Err(standing::session_lost(&refusal));
+        }
+        Ok(Err(refusal))
+    }
+
+    async fn pass_on(&self, refusal: Refusal) -> Result<Rest, Fault> {
+        if refusal.is_header_mismatch() && !self.message.is_greeting() {
+            self.reporter.tools_may_have_changed().await;
+        }
+
+        let response = self.message.id.and_then(|id| refusal.as_response(id)).ok_or_else(|| refusal.fault())?;
+        self.reporter.message(response, self.message.id).await;
+        Ok(None)
+    }
+
+    async fn read(&self, response: Response) -> Result<Rest, Fault> {
+        let limit = self.link.options.max_message;
+        if self.message.method == "initialize" && !self.link.has_endpoint() {
+            self.link.note_session(&response);
+        }
+
+        // Under HTTP+SSE the response comes on the session's one stream.
+        let Some(id) = self.message.id.filter(|_| !self.link.has_endpoint()) else {
+            return Ok(Some(EventStream::new(response, limit)));
+        };
+        if sse::is_stream(&response) {
+            return self.read_stream(id, EventStream::new(response, limit)).await;
+        }
+
+        let status = response.status();
+        let body = http::read_body(response, limit).await.map_err(|error| unreadable(&error))?;
+        let mut text = String::from_utf8(body).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into());
+        if text.starts_with('\u{feff}') {
+            text.remove(0);
+        }
+        if !answers(&text, id) {
+            return self.pass_on(Refusal::of_body(status, text)).await;
+        }
+        self.respond(text).await;
+        Ok(None)
+    }
+
+    async fn read_stream(&self, id: u64, mut stream: EventStream) -> Result<Rest, Fault> {
+        loop {
+            let broken = match stream.next_message().await {
+                Ok(Some(text)) if answers(&text, id) => {
+                    self.respond(text).await;
+                    return Ok(Some(stream));
+                }
+                Ok(Some(text)) => {
+                    self.reporter.message(text, Some(id)).await;
+                    continue;
+                }
+                Ok(None) => FaultKind::Failed.because("ended its stream before it answered"),
+                Err(error @ BodyError::Broken(_)) => unreadable(&error),
+                Err(error @ BodyError::TooLarge(_)) => return Err(unreadable(&error)),
+            };
+            Box::pin(self.resume(&mut stream, broken)).await?;
+        }
+    }
+
+    /// Asks for the rest of a stream, which runs nothing again.
+    async fn resume(&self, stream: &mut EventStream, broken: Fault) -> Result<(), Fault> {
+        let Some(last_id) = stream.last_id().filter(|_| !self.link.is_stateless()) else { return Err(broken) };
+        sleep(stream.retry()).await;
+
+        let cause = match self.link.send(&mut self.link.get(Some(last_id)), self.patience, &self.reporter).await {
+            Ok(response) if sse::is_stream(&response) => {
+                stream.resume(response);
+                return Ok(());
+            }
+            Ok(response) => Refusal::read(response).await.describe(),
+            Err(fault) => fault.cause,
+        };
+        Err(FaultKind::Failed.because(format!("{}; the stream was not resumed, since it {cause}", broken.cause)))
+    }
+
+    async fn respond(&self, text: String) {
+        if self.message.is_greeting()
+            && let Some(result) = json::member(Some(&text), "result")
+        {
+            let unnamed = if self.message.method == "initialize" { FIRST_REVISION } else { STATELESS };
+            self.link.note_revision(&json::string_member(result, "protocolVersion").unwrap_or(unnamed.into()));
+        }
+        self.reporter.message(text, self.message.id).await;
+    }
+
+    /// Keeps a `subscriptions/listen` open. It changes nothing at the server, so it may be sent again.
+    async fn listen(&mut self) -> Result<Rest, Fault> {
+        let mut backoff = Backoff::new();
+        let mut has_missed = false;
+        loop {
+            self.patience = self.link.own_patience();
+            match self.post().await {
+                Ok(Ok(response)) if sse::is_stream(&response) => {
+                    if has_missed {
+                        self.reporter.tools_may_have_changed().await;
+                    }
+                    let mut stream = EventStream::new(response, self.link.options.max_message);
+                    let _ = standing::forward(&mut stream, &self.reporter).await;
+                }
+                Ok(Ok(response)) => return self.read(response).await,
+                Ok(Err(refusal)) if !standing::may_pass(&refusal) => return self.pass_on(refusal).await,
+                Err(fault) if fault.kind.ends_session() => return Err(fault),
+                Ok(Err(_)) | Err(_) => {}
+            }
+            has_missed = true;
+            backoff.wait(Duration::ZERO).await;
+        }
+    }
+}
+
+fn unreadable(error: &BodyError) -> Fault {
+    FaultKind::Failed.because(error.describe("max_message"))
+}
