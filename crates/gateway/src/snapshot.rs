@@ -3,21 +3,21 @@
 use crate::Selection;
 use crate::listing::{Listing, ModuleCopy};
 use parking_lot::Mutex;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 #[derive(Default)]
 pub(crate) struct Snapshot {
     copies: Vec<Arc<ModuleCopy>>,
-    /// Also those that show no module.
-    pub(crate) nodes: Vec<String>,
+    /// Also those that show no module, each with its id.
+    pub(crate) nodes: BTreeMap<String, String>,
     pub(crate) whole: Arc<Listing>,
     /// For `/mcp/<module>`, each made when it is first needed.
     by_module: Mutex<HashMap<String, Arc<Listing>>>,
 }
 
 impl Snapshot {
-    pub(crate) fn new(copies: Vec<Arc<ModuleCopy>>, nodes: Vec<String>, selection: &Selection) -> Self {
+    pub(crate) fn new(copies: Vec<Arc<ModuleCopy>>, nodes: BTreeMap<String, String>, selection: &Selection) -> Self {
         let whole = Arc::new(Listing::new(copies.iter().map(Arc::as_ref), selection, None));
         Self { copies, nodes, whole, by_module: Mutex::default() }
     }

@@ -23,15 +23,15 @@ struct Copy {
 pub(crate) struct Survey {
     /// By node and module.
     copies: BTreeMap<(String, String), Copy>,
-    /// Those that answered the last time.
-    nodes: BTreeSet<String>,
+    /// Those that answered the last time, each with its id.
+    nodes: BTreeMap<String, String>,
     has_changed: bool,
 }
 
 impl Survey {
     pub(crate) fn snapshot(&self, selection: &Selection) -> Snapshot {
         let copies = self.copies.values().map(|copy| copy.full.clone()).collect();
-        Snapshot::new(copies, self.nodes.iter().cloned().collect(), selection)
+        Snapshot::new(copies, self.nodes.clone(), selection)
     }
 
     /// Whether a copy has come, gone or been fetched since this was last asked.
@@ -57,12 +57,12 @@ impl Survey {
 
     pub(crate) async fn update(&mut self, client: &Client, selection: &Selection) -> Result<(), Error> {
         let chosen = |only: &Option<String>, name: &str| only.as_ref().is_none_or(|only| only == name);
-        let (mut heard, mut listed) = (BTreeSet::new(), BTreeMap::new());
+        let (mut heard, mut listed) = (BTreeMap::new(), BTreeMap::new());
         for catalogue in client.catalogues().await?.into_iter().filter(|each| chosen(&selection.node, &each.node)) {
             let modules = catalogue.modules.into_iter();
             let modules = modules.filter(|brief| !brief.stopping && chosen(&selection.module, &brief.name));
             listed.extend(modules.map(|brief| ((catalogue.node.clone(), brief.name.clone()), brief)));
-            heard.insert(catalogue.node);
+            heard.insert(catalogue.node, catalogue.id);
         }
         let late = self.late_nodes(client, &heard).await;
         let count = self.copies.len();
@@ -103,8 +103,9 @@ impl Survey {
     }
 
     /// A busy node can miss a question put to all. Its tools leave the list only if it is silent when asked alone.
-    async fn late_nodes(&self, client: &Client, heard: &BTreeSet<String>) -> BTreeSet<String> {
-        let silent: BTreeMap<_, _> = self.copies.keys().filter(|(node, _)| !heard.contains(node)).cloned().collect();
+    async fn late_nodes(&self, client: &Client, heard: &BTreeMap<String, String>) -> BTreeSet<String> {
+        let silent: BTreeMap<_, _> =
+            self.copies.keys().filter(|(node, _)| !heard.contains_key(node)).cloned().collect();
         let probe = |(node, module): (String, String)| async move {
             let answer = client.node(&node).module(&module).await;
             matches!(answer, Ok(_) | Err(Error::Failed(_))).then_some(node)

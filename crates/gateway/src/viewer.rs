@@ -206,7 +206,7 @@ impl Viewer {
         }
 
         // A catalogue leaves out a module at which its caller may do nothing.
-        let asks: Vec<_> = snapshot.nodes.iter().map(|node| self.ask(node, module)).collect();
+        let asks: Vec<_> = snapshot.nodes.keys().map(|node| self.ask(node, module)).collect();
         let entries: Vec<_> = stream::iter(asks).buffered(PARALLEL_FETCHES).collect().await;
         Some(Traits::of(entries.iter().flatten())).filter(|traits| traits.is_restricted)
     }

@@ -28,6 +28,10 @@ pub struct Catalogue<Entry = ModuleEntry> {
     /// What it can do beyond the first release, such as `mcp`.
     #[serde(default)]
     pub features: Vec<String>,
+    /// What the node calls itself to another mesh's gateway. It is new at each start.
+    #[doc(hidden)]
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub id: String,
     /// By name.
     pub modules: Vec<Entry>,
     /// On a page that is not the last: what to send as [`PageRequest::after`] for the next.
@@ -41,14 +45,21 @@ impl<Entry> Catalogue<Entry> {
     #[doc(hidden)]
     pub fn new(node: &str, version: &str) -> Self {
         let features = FEATURES.map(String::from).into();
-        Self { node: node.to_owned(), version: version.to_owned(), features, modules: Vec::new(), next: None }
+        Self {
+            node: node.to_owned(),
+            version: version.to_owned(),
+            features,
+            id: String::new(),
+            modules: Vec::new(),
+            next: None,
+        }
     }
 
     /// The same, with each entry converted.
     #[doc(hidden)]
     pub fn map<Other>(self, convert: impl Fn(Entry) -> Other) -> Catalogue<Other> {
-        let Self { node, version, features, modules, next } = self;
-        Catalogue { node, version, features, modules: modules.into_iter().map(convert).collect(), next }
+        let Self { node, version, features, id, modules, next } = self;
+        Catalogue { node, version, features, id, modules: modules.into_iter().map(convert).collect(), next }
     }
 }
 

@@ -75,6 +75,7 @@ fn lone_entry(module: &BusModule, viewer: &Viewer, detail: Detail) -> ModuleEntr
 /// As many of the modules named after `after` as fit in one message, and at least one. `modules` are sorted by name.
 pub(crate) fn page(bus: &Bus, modules: &[Arc<BusModule>], viewer: &Viewer, after: &str) -> Catalogue<Raw> {
     let mut page = Catalogue::new(&bus.node, crate::VERSION);
+    page.id = mesh_supervisor::node_id().to_owned();
     let mut size = PAGE_OVERHEAD;
     let mut last = None;
 

@@ -8,5 +8,5 @@ mod limits;
 mod logins;
 mod serving;
 mod team;
-mod tls;
+pub(crate) mod tls;
 mod tokens;

@@ -47,6 +47,7 @@ mod reactions;
 mod real_servers;
 mod released;
 mod reloading;
+mod remote;
 mod restricted_callers;
 mod revisions;
 mod scale;

@@ -11,7 +11,7 @@ mod sessions;
 use mesh_testkit::{Caller, Node, Reply, Value};
 
 /// A request on `mesh.as.<caller>.<route>`.
-fn request_as(
+pub(crate) fn request_as(
     bus: &Caller,
     caller: &str,
     route: &str,
@@ -23,7 +23,7 @@ fn request_as(
 }
 
 /// Calls `<module>.<tool>` under a name.
-fn call_as(bus: &Caller, caller: &str, tool: &str, arguments: Value) -> impl Future<Output = Reply> + use<> {
+pub(crate) fn call_as(bus: &Caller, caller: &str, tool: &str, arguments: Value) -> impl Future<Output = Reply> + use<> {
     request_as(bus, caller, &format!("tool.{tool}"), &[], arguments)
 }
 
@@ -38,7 +38,7 @@ async fn status(node: &Node) -> Value {
 }
 
 /// Writes another configuration, and has the node apply it.
-async fn reload(node: &Node, toml: &str) -> Value {
+pub(crate) async fn reload(node: &Node, toml: &str) -> Value {
     node.site.configure(toml);
     control(node, "reload", mesh_testkit::json!({})).await.ok()
 }

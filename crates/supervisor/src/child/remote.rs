@@ -4,12 +4,13 @@ use super::ChildTask;
 use super::endpoint::ChildEndpoint;
 use super::session::{Omit, Session};
 use crate::call::{Failure, FailureKind};
-use crate::command::{ChildEvent, Lost};
+use crate::command::{ChildEvent, Command, Lost};
 use crate::dispatcher::Waiter;
 use crate::prepare::Prepared;
 use crate::secrets::Secrets;
 use crate::transport::{Endpoint, HttpEndpoint, HttpTransport};
 use bytes::Bytes;
+use mesh_config::Start;
 use mesh_mcp::{Arguments, RpcError, json};
 use mesh_remote::{Fault, FaultKind, Link};
 use std::io::{self, IoSlice};
@@ -22,12 +23,14 @@ use std::time::{Duration, Instant};
 const LONGEST_CAUSE: usize = 1000;
 /// A connection that fails costs next to nothing, so a server that is away is looked for this often at least.
 const LONGEST_PAUSE_WHILE_AWAY: Duration = Duration::from_secs(5);
+/// A server that drops each session at once is sent a new one no more often than this, unless calls need it.
+const SHORTEST_SESSION: Duration = Duration::from_secs(5);
 /// As much of a `Retry-After` as the next start waits.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(5 * 60);
 
 impl ChildTask {
     pub(super) async fn supervise_session(&self, link: Arc<Link>, prepared: Prepared) {
-        let (secrets, origin) = (&prepared.secrets, link.server().origin());
+        let (secrets, origin, opened) = (&prepared.secrets, link.server().origin(), Instant::now());
         self.dispatcher.with(|dispatcher| dispatcher.connect(self.id, secrets.clone()));
         self.report(ChildEvent::Connecting(secrets.mask(&origin).into_owned()));
 
@@ -65,6 +68,9 @@ impl ChildTask {
         let pause = endpoint.pause_after(fault);
         self.report(ChildEvent::Lost(Lost { cause: cause.clone(), pause, ..Lost::default() }));
         if fault.is_some() {
+            if has_started {
+                self.reopen(opened + SHORTEST_SESSION);
+            }
             transport.finish_calls(&mut endpoint).await;
         }
         self.fail_open_calls(&cause, matches!(ending, Ok(None)));
@@ -72,6 +78,23 @@ impl ChildTask {
         if !matches!(fault, Some(FaultKind::Unreachable | FaultKind::Unauthorized | FaultKind::Stale)) {
             transport.close().await;
         }
+    }
+
+    /// Unlike a crash, the end of a session is routine. A module that is always on gets another without waiting for a
+    /// call, so that it goes on hearing the server, and its state shows whether the server is there.
+    fn reopen(&self, not_before: Instant) {
+        let config = self.config();
+        if config.start == Start::Lazy || config.idle_timeout.is_some() {
+            return;
+        }
+
+        let shared = Arc::downgrade(&self.shared);
+        tokio::spawn(async move {
+            tokio::time::sleep_until(not_before.into()).await;
+            if let Some(shared) = shared.upgrade() {
+                shared.send(Command::Demand);
+            }
+        });
     }
 }
 

@@ -1,4 +1,5 @@
-// npm's oidc-provider, set up as an operator would for MCP clients. Its argument is its port.
+// npm's oidc-provider, set up as an operator would for MCP clients. Its arguments are its port, and perhaps
+// how many seconds an access token lasts.
 
 const { default: Provider } = require("oidc-provider");
 
@@ -7,6 +8,7 @@ const issuer = `http://127.0.0.1:${port}`;
 
 const provider = new Provider(issuer, {
   scopes: ["openid", "offline_access", "mesh"],
+  ttl: { AccessToken: Number(process.argv[3] ?? 3600) },
   features: {
     registration: { enabled: true },
     resourceIndicators: {

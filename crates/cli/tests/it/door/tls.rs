@@ -7,7 +7,7 @@ use mesh_testkit::{Running, Site, eventually};
 use std::fs;
 
 /// Writes `<name>.pem` and `<name>.key`: a certificate for 127.0.0.1 that is its own authority.
-pub(super) async fn certificate(site: &Site, name: &str) -> String {
+pub(crate) async fn certificate(site: &Site, name: &str) -> String {
     let words = format!(
         "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN={name} -keyout {name}.key \
          -out {name}.pem -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE"

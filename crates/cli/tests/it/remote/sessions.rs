@@ -1,0 +1,294 @@
+//! A session with a remote server: its end, its successor, and the streams that carry it.
+
+use super::mock::{Mock, Request, event, status, stream};
+use super::{desk, serve, start_error};
+use crate::team::{call_as, request_as};
+use crate::{assert_says, site};
+use futures_util::future::join_all;
+use mesh_testkit::{Bus, eventually, json, soon};
+use std::sync::{Arc, Mutex};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+
+/// The requests that a script has picked, each with the stream that the test answers it on.
+type Held = UnboundedReceiver<(Request, UnboundedSender<String>)>;
+
+async fn holding(which: impl Fn(&Request) -> bool + Send + 'static) -> (Mock, Held) {
+    let (found, held) = unbounded_channel();
+    let script = move |request: &Request| {
+        let (events, response) = Some(stream(&[])).filter(|_| which(request))?;
+        found.send((request.clone(), events)).ok().and(response)
+    };
+    (Mock::start(script).await, held)
+}
+
+fn is_held(request: &Request) -> bool {
+    request.arguments()["hold"] == true
+}
+
+async fn next(held: &mut Held) -> (Request, UnboundedSender<String>) {
+    soon("the server has the request", held.recv()).await.unwrap()
+}
+
+#[tokio::test]
+async fn a_session_is_opened_in_order_named_in_each_request_and_closed() {
+    let server = Mock::start(|_| None).await;
+    let (_bus, node) = serve(&server.url(), "").await;
+    node.call("desk.echo", json!({})).await.ok();
+    node.stop().await;
+
+    let seen = server.requests(|request| request.verb != "GET");
+    let steps: Vec<_> = seen.iter().map(|request| request.body["method"].as_str().unwrap_or(&request.verb)).collect();
+    assert_eq!(steps, ["initialize", "notifications/initialized", "tools/list", "tools/call", "DELETE"]);
+    for request in &seen[1..] {
+        assert_eq!(
+            (request.header("mcp-session-id"), request.header("mcp-protocol-version")),
+            ("session-1", "2025-06-18")
+        );
+    }
+}
+
+#[tokio::test]
+async fn bytes_pass_through_in_both_directions() {
+    const VALUE: &str = r#"{"n":123456789012345678901234567890,"f":1.10,"s":"\ud83d"}"#;
+    let server = Mock::start(|request| {
+        // The tree of this request cannot be built, which leaves its text.
+        let id = request.text.strip_prefix(r#"{"jsonrpc":"2.0","id":"#).filter(|_| request.text.contains(VALUE))?;
+        let id = id.split(',').next()?;
+        let lines =
+            format!("data: {{\"jsonrpc\":\"2.0\",\"id\":{id},\r\ndata: \"result\":{{\"structuredContent\":{VALUE}}}}}");
+        stream(&["\u{feff}: ping\r\n\r\n".into(), lines, "\r\n\r\n".into()]).1
+    })
+    .await;
+    let (_bus, node) = serve(&server.url(), "").await;
+
+    let reply = node.request("mesh.tool.desk.echo", &[("Mesh-Result", "full")], VALUE.as_bytes()).await;
+    assert_eq!(reply.text(), format!(r#"{{"structuredContent":{VALUE}}}"#));
+}
+
+#[tokio::test]
+async fn a_lost_session_is_opened_again_and_the_calls_that_it_had_are_still_answered() {
+    let (server, mut held) = holding(is_held).await;
+    let (_bus, node) = serve(&server.url(), "").await;
+    let slow = node.call("desk.echo", json!({"hold": true}));
+    let (request, events) = next(&mut held).await;
+
+    server.forget_sessions();
+    let arguments = |n: usize| json!({"n": n, "padding": "x".repeat(n * 1000)});
+    let replies = join_all((0..20).map(|n| node.call("desk.echo", arguments(n)))).await;
+    for (n, reply) in replies.iter().enumerate() {
+        assert_eq!(reply.ok(), arguments(n));
+    }
+
+    events.send(event(&request.answer(json!({"late": true})))).unwrap();
+    assert_eq!(slow.await.ok(), json!({"late": true}));
+    assert_eq!(
+        server.requests(|request| request.is_call() && request.header("mcp-session-id") == "session-2").len(),
+        20
+    );
+    assert_eq!(node.entry("desk").await["launches"], 2);
+}
+
+#[tokio::test]
+async fn a_call_that_every_session_refuses_gets_one_more_try() {
+    let server = Mock::start(|request| status(404, &[], "").filter(|_| request.is_call())).await;
+    let (_bus, node) = serve(&server.url(), "").await;
+
+    assert_says(
+        node.call("desk.echo", json!({})).await.failure("unavailable"),
+        &["no longer knows the session", "404"],
+    );
+    assert_eq!(server.calls().len(), 2);
+}
+
+#[tokio::test]
+async fn a_broken_stream_is_resumed_from_its_last_event() {
+    let mut call = None;
+    let server = Mock::start(move |request| match request.header("last-event-id") {
+        "" if request.is_call() => {
+            call = Some(request.clone());
+            let id = request.arguments()["id"].as_str()?;
+            stream(&[format!("id: {id}\nretry: 10\ndata:\n\n"), "id: cut\ndata: {\"json".into()]).1
+        }
+        "first" => stream(&["id: second\n\n".into()]).1,
+        "second" => stream(&[event(&call.take()?.answer(json!({"resumed": true})))]).1,
+        _ => None,
+    })
+    .await;
+    let (_bus, node) = serve(&server.url(), "").await;
+
+    assert_eq!(node.call("desk.echo", json!({"id": "first"})).await.ok(), json!({"resumed": true}));
+    let cause = node.call("desk.echo", json!({"id": "unknown"})).await.failure("exited");
+    assert_says(cause, &["ended its stream before it answered", "not resumed", "405"]);
+    assert_eq!(server.calls().len(), 2);
+}
+
+#[tokio::test]
+async fn a_call_waits_for_a_server_that_has_gone_away_and_keeps_its_session() {
+    let mut server = Mock::start(|_| None).await;
+    let (_bus, node) = serve(&server.url(), "reconnect_timeout = '1m'").await;
+    server.stop().await;
+    node.catalogue().await;
+
+    let patient = node.call("desk.echo", json!({"n": 1}));
+    let hasty = node.call_with("desk.echo", &[("Mesh-Timeout-Ms", "3000")], json!({}));
+    assert_says(hasty.await.failure("unavailable"), &["the connection was refused"]);
+
+    server.listen().await;
+    assert_eq!(patient.await.ok(), json!({"n": 1}));
+    assert_eq!((server.calls().len(), &node.entry("desk").await["launches"]), (1, &json!(1)));
+}
+
+#[tokio::test]
+async fn a_server_that_stays_away_fails_its_module_until_it_is_back() {
+    let mut server = Mock::start(|_| None).await;
+    let (_bus, node) = serve(&server.url(), "reconnect_timeout = '100ms'").await;
+    server.stop().await;
+    node.catalogue().await;
+
+    for _ in 0..2 {
+        assert_says(node.call("desk.echo", json!({})).await.failure("unavailable"), &["the connection was refused"]);
+    }
+    assert_says(start_error(&node, "desk").await, &["the connection was refused"]);
+
+    server.listen().await;
+    node.await_state("desk", "ready").await;
+    node.call("desk.echo", json!({})).await.ok();
+}
+
+#[tokio::test]
+async fn a_call_that_times_out_is_cancelled_and_its_stream_closed() {
+    let (server, mut held) = holding(is_held).await;
+    let (_bus, node) = serve(&server.url(), "tools.echo.call_timeout = '1s'").await;
+
+    let late = node.call("desk.echo", json!({"hold": true}));
+    let (request, events) = next(&mut held).await;
+    assert_says(late.await.failure("timeout"), &["desk's server did not answer tools/call"]);
+
+    soon("the stream is closed", events.closed()).await;
+    let cancelled = server.await_requests(1, |request| request.body["method"] == "notifications/cancelled").await;
+    assert_eq!(cancelled[0].body["params"]["requestId"], request.body["id"]);
+}
+
+#[tokio::test]
+async fn the_standing_stream_carries_events_and_changes_and_is_opened_again() {
+    let (server, mut held) = holding(|request| request.verb == "GET").await;
+    let (_bus, node) = serve(&server.url(), "").await;
+    let mut published = node.listen("mesh.event.>").await;
+
+    let (_, events) = next(&mut held).await;
+    let publish =
+        json!({"jsonrpc": "2.0", "id": "p", "method": "mesh/publish", "params": {"event": "opened", "data": 1}});
+    events.send(format!("id: 41\n{}", event(&publish))).unwrap();
+    assert_eq!(published.next().await.subject(), "mesh.event.desk.opened");
+    assert_eq!(server.await_requests(1, |request| request.body["id"] == "p").await[0].body["result"], json!({}));
+
+    drop(events);
+    let (request, events) = next(&mut held).await;
+    assert_eq!(request.header("last-event-id"), "41");
+    events.send(event(&json!({"jsonrpc": "2.0", "method": "notifications/tools/list_changed"}))).unwrap();
+    server.await_requests(2, |request| request.body["method"] == "tools/list").await;
+}
+
+#[tokio::test]
+async fn a_session_that_is_lost_between_calls_is_opened_again_unasked() {
+    let mut is_first = true;
+    let server = Mock::start(move |request| match (request.verb.as_str(), request.header("mcp-session-id")) {
+        ("GET", "session-1") if std::mem::take(&mut is_first) => stream(&[]).1,
+        ("GET", "session-1") => status(404, &[], ""),
+        _ => None,
+    })
+    .await;
+    let (_bus, node) = serve(&server.url(), "").await;
+    node.await_entry("desk", "has a new session", |entry| entry["launches"] == 2 && entry["state"] == "ready").await;
+}
+
+#[tokio::test]
+async fn a_question_goes_to_the_caller_on_whose_stream_it_came() {
+    let (server, mut held) = holding(is_held).await;
+    let (_bus, node) = serve(&server.url(), "asks = ['elicitation']").await;
+
+    let mut open = Vec::new();
+    for name in ["ann", "bob"] {
+        let inbox = format!("_INBOX.{name}");
+        let questions = node.listen(&inbox).await;
+        let call = request_as(&node, name, "tool.desk.echo", &[("Mesh-Ask-To", &inbox)], json!({"hold": true}));
+        open.push((name, questions, call, next(&mut held).await));
+    }
+
+    for (name, questions, _, (_, events)) in &mut open {
+        let params = json!({"message": name, "requestedSchema": {"type": "object", "properties": {}}});
+        events
+            .send(event(&json!({"jsonrpc": "2.0", "id": name, "method": "elicitation/create", "params": params})))
+            .unwrap();
+
+        let question = questions.next().await;
+        assert_eq!(question.json()["params"]["message"], *name);
+        let answer = json!({"result": {"action": "accept", "content": {"by": name}}}).to_string();
+        node.nats().publish(question.0.reply.unwrap(), answer.into()).await.unwrap();
+        let answered = server.await_requests(1, |request| request.body["id"] == *name).await;
+        assert_eq!(answered[0].body["result"]["content"]["by"], *name);
+    }
+}
+
+#[tokio::test]
+async fn each_caller_has_its_own_session_and_headers() {
+    let server =
+        Mock::start(|request| status(401, &[], "").filter(|_| request.header("authorization") == "Bearer revoked"))
+            .await;
+    let bus = Bus::start().await;
+    let site = site().on(&bus);
+    for (name, token) in [("ann", "token-of-ann"), ("bob", "token-of-bob"), ("eve", "revoked")] {
+        site.write(&format!("tokens/{name}"), token);
+    }
+    let keys =
+        "isolate = 'caller'\nheaders = { Authorization = 'Bearer ${file:tokens/${caller}}', X-User = '${caller}' }";
+    let node = site.serve(&desk(&server.url(), keys)).await;
+
+    for name in ["ann", "bob", "ann"] {
+        call_as(&node, name, "desk.echo", json!({})).await.ok();
+    }
+    let sent = |call: &Request| ["mcp-session-id", "authorization", "x-user"].map(|name| call.header(name)).join(", ");
+    let (ann, bob) = ("session-1, Bearer token-of-ann, ann", "session-2, Bearer token-of-bob, bob");
+    assert_eq!(server.calls().iter().map(sent).collect::<Vec<_>>(), [ann, bob, ann]);
+
+    assert_says(call_as(&node, "eve", "desk.echo", json!({})).await.failure("unavailable"), &["401"]);
+    assert_says(call_as(&node, "dan", "desk.echo", json!({})).await.failure("unavailable"), &["tokens/dan"]);
+    node.call("desk.echo", json!({})).await.failure("forbidden");
+}
+
+#[tokio::test]
+async fn a_callers_session_that_the_server_has_lost_is_told_so_once() {
+    let server = Mock::start(|_| None).await;
+    let (_bus, node) = serve(&server.url(), "isolate = 'session'").await;
+    let call = || request_as(&node, "ann", "tool.desk.echo", &[("Mesh-Session", "one")], json!({}));
+    call().await.ok();
+
+    server.forget_sessions();
+    assert_says(call().await.failure("session_lost"), &["no longer knows the session"]);
+    call().await.ok();
+    assert_eq!(server.calls().len(), 3);
+}
+
+#[tokio::test]
+async fn a_refused_header_is_read_from_its_file_again() {
+    for header in ["Authorization", "X-Api-Key"] {
+        let valid = Arc::new(Mutex::new("first-key"));
+        let checked = valid.clone();
+        let is_refused = move |request: &Request| request.header(&header.to_lowercase()) != *checked.lock().unwrap();
+        let server = Mock::start(move |request| status(401, &[], "").filter(|_| is_refused(request))).await;
+
+        let bus = Bus::start().await;
+        let site = site().on(&bus);
+        site.write("key", "first-key\n");
+        let node = site.serve(&desk(&server.url(), &format!("headers.{header} = '${{file:key}}'"))).await;
+        eventually("its stream has been asked for", async || {
+            !server.requests(|request| request.verb == "GET").is_empty()
+        })
+        .await;
+
+        site.write("key", "second-key\n");
+        *valid.lock().unwrap() = "second-key";
+        node.call("desk.echo", json!({})).await.ok();
+        assert_eq!(server.calls().len(), 2);
+    }
+}
