@@ -160,7 +160,7 @@ pub(crate) const MODULE: &[Key] = &[
     key("max_in_flight", Count(1, MANY), "256", "Calls at one child, neither answered nor timed out."),
     key("max_queued", Count(0, MANY), "4096", "Calls waiting behind those; one more is told busy."),
     key("max_queued_bytes", Size, "64MiB", "The size of all waiting calls together."),
-    key("max_message", Size, "16MiB", "The longest line from the bundle."),
+    key("max_message", Size, "16MiB", "The longest line from the bundle, or message from a remote server."),
     key("end_wedged", Flag, "true", "End a bundle that has stopped answering."),
     key("replicas", Count(1, 1024), "1", "How many children serve the module."),
     key("isolate", Choice(&["caller", "session"]), "", "Give each caller, or each session, a child of its own."),

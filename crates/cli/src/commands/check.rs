@@ -108,7 +108,7 @@ impl Checker {
 
     /// Returns a warning, if it has one.
     fn check(&self, module: &ModuleConfig) -> Result<Option<String>, String> {
-        let warning = match module.server_with(&|_| Ok(())) {
+        let warning = match module.server_in(&self.environment) {
             Some(server) => {
                 let server = server?;
                 mesh_remote::check(&server)?;
@@ -142,7 +142,8 @@ impl Checker {
 
     /// The warning for a module with credentials, if its URL is plain HTTP to another machine.
     fn in_the_clear(&self, module: &ModuleConfig) -> Option<String> {
-        let url = module.server_with(&|_| Ok(()))?.map(|server| server.url).ok().or(module.url_in(&self.environment))?;
+        let url =
+            module.server_in(&self.environment)?.map(|server| server.url).ok().or(module.url_in(&self.environment))?;
         let warning = "its credentials go over plain HTTP, where anyone on the way can read them: use https://";
         (url.scheme() == "http" && !is_loopback(&url)).then(|| warning.to_owned())
     }

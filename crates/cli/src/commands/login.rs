@@ -35,7 +35,7 @@ pub(crate) struct Args {
 
 pub(super) async fn run(args: Args) -> Outcome {
     let (name, config) = (&args.module, args.settings.source().load_with(true).map_err(usage)?);
-    let server = configured_module(&config, name)?.server_with(&|_| Ok(()));
+    let server = configured_module(&config, name)?.server_in(&std::env::vars_os().collect());
     let server = server.ok_or_else(|| usage(format!("{name} is a command, and only a URL has a login")))?;
     let file = LoginFile::new(&config.state_dir, name);
 

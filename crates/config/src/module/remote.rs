@@ -29,6 +29,12 @@ impl ModuleConfig {
         Some(remote.evaluate(Scope { before_read, ..self.launch.scope(&environment::current(), &self.dir) }))
     }
 
+    /// The same, with `env` in place of this process's environment, and any file allowed.
+    #[doc(hidden)]
+    pub fn server_in(&self, env: &Environment) -> Option<Result<Server, String>> {
+        Some(self.remote.as_ref()?.evaluate(self.launch.scope(env, &self.dir)))
+    }
+
     /// Its URL, if that can be told without reading a file.
     #[doc(hidden)]
     pub fn url_in(&self, env: &Environment) -> Option<Url> {

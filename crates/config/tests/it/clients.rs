@@ -4,6 +4,7 @@ mod continue_dev;
 mod gemini;
 mod goose;
 mod opencode;
+mod remote;
 mod slips;
 mod timeouts;
 mod zed;

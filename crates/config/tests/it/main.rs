@@ -8,9 +8,11 @@ mod layers;
 mod limits;
 mod own_format;
 mod published;
+mod remote;
 
 use std::path::PathBuf;
 
+use mesh_config::remote::Server;
 use mesh_config::{Config, Environment, Invocation, Source};
 
 /// A folder of files and an environment to load them in.
@@ -46,6 +48,10 @@ impl Site {
         self.write(name, text).load_in(&self.env).expect_err(text).to_string()
     }
 
+    fn server(&self, config: &Config, module: &str) -> Server {
+        config.modules[module].server_in(&self.env).unwrap().unwrap_or_else(|error| panic!("{error}"))
+    }
+
     fn launch(&self, config: &Config, module: &str) -> Invocation {
         config.modules[module].invocation_in("alpha", &self.env).unwrap()
     }
@@ -54,6 +60,10 @@ impl Site {
 fn variables(invocation: &Invocation) -> Vec<String> {
     let given = invocation.env.iter().filter(|(name, _)| *name != "MESH_MODULE" && *name != "MESH_NODE");
     given.map(|(name, value)| format!("{}={}", name.display(), value.display())).collect()
+}
+
+fn headers(server: &Server) -> Vec<String> {
+    server.headers.iter().map(|(name, value)| format!("{name}: {value}")).collect()
 }
 
 #[track_caller]

@@ -1,16 +1,19 @@
 //! What only a remote server's child needs: there each request has a stream of its own, and can fail alone.
 
 use super::child::{OpenCalls, Waiter};
-use super::{Dispatcher, Output};
+use super::{Dispatcher, Output, exclusive_seat};
 use crate::call::Failure;
 use crate::lifecycle::Generation;
 use mesh_mcp::Arguments;
 use std::time::Instant;
 
 impl Dispatcher {
-    /// When the request with this number times out, if it is a caller's.
+    /// Until when the request with this number may wait for its server, if it is a caller's.
     pub(crate) fn deadline_of(&mut self, id: Generation, number: u64) -> Option<Instant> {
+        let config = self.config.clone();
         match self.connection(id)?.waiter_mut(number)? {
+            // Its lease has been checked just now, and may not last.
+            Waiter::Call(request) if exclusive_seat(&config, &request.tool).is_some() => Some(request.clock.arrived),
             Waiter::Call(request) => Some(request.clock.deadline()),
             Waiter::Node(_) => None,
         }

@@ -68,7 +68,7 @@ impl Connection {
 }
 
 /// Keeps `width` calls in flight, in each of `sessions` in turn, until `is_done` of the time and the calls so far.
-fn load(port: u16, sessions: &[String], width: usize, is_done: impl Fn(Duration, usize) -> bool) -> Run {
+pub(crate) fn load(port: u16, sessions: &[String], width: usize, is_done: impl Fn(Duration, usize) -> bool) -> Run {
     let mut connections: Vec<_> = (0..width).map(|_| Connection::open(port)).collect();
     let mut open = vec![None; width];
     let mut micros = Vec::new();

@@ -4,16 +4,18 @@
 mod floor;
 mod gateway;
 mod load;
+mod remote;
 mod rig;
 mod scale;
 mod team;
 
 type Part = (&'static str, fn(&rig::Rig));
 
-const PARTS: [Part; 11] = [
+const PARTS: [Part; 12] = [
     ("floor", floor::compare),
     ("growth", floor::growth),
     ("gateway", gateway::run),
+    ("remote", remote::run),
     ("names", team::names),
     ("callers", team::callers),
     ("modules", scale::modules),

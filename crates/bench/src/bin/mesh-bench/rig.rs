@@ -137,7 +137,7 @@ impl Rig {
         floor
     }
 
-    /// A node on which every module has started, or failed to. A module with no `command` is `bench-bundle`.
+    /// A node on which every module has started, or failed to. A module with no `command` or `url` is `bench-bundle`.
     pub(crate) fn node(&self, name: &str, modules: impl IntoIterator<Item = (String, Value)>) -> Program {
         self.node_with(name, json!({}), modules)
     }
@@ -155,7 +155,9 @@ impl Rig {
         modules: impl IntoIterator<Item = (String, Value)>,
     ) -> Program {
         let with_command = |(module, mut keys): (String, Value)| {
-            keys.as_object_mut().expect("a table").entry("command").or_insert(beside("bench-bundle").into());
+            if keys.get("url").is_none() {
+                keys.as_object_mut().expect("a table").entry("command").or_insert(beside("bench-bundle").into());
+            }
             (module, keys)
         };
         let modules: serde_json::Map<_, _> = modules.into_iter().map(with_command).collect();
@@ -181,6 +183,14 @@ impl Rig {
         let (port, url) = (free_port(), format!("nats://127.0.0.1:{}", self.port));
         let args = ["mcp", "--bus", &url, "--module", module, "--http", &port.to_string()];
         (Program::start(beside("mesh-tools"), &args), port)
+    }
+
+    /// `bench-server`, and the loopback port that it listens on.
+    pub(crate) fn server(&self) -> (Program, u16) {
+        let port = free_port();
+        let server = Program::start(beside("bench-server"), &[&port.to_string()]);
+        until("the server is up", || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok());
+        (server, port)
     }
 
     /// A node whose one module has its name.

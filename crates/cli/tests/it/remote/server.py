@@ -1,11 +1,13 @@
 """A server on the official Python SDK. Its arguments are a mode and a port."""
 
 import asyncio
+import os
 import sys
 
 from mcp.server.mcpserver import Context, MCPServer
 
 mode, port = sys.argv[1], int(sys.argv[2])
+notes = os.open("notes", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 server = MCPServer("python", version="1.0.0", log_level="WARNING")
 
 
@@ -17,8 +19,7 @@ async def add(context: Context, a: int, b: int) -> dict[str, int]:
 
 @server.tool()
 async def note(id: int) -> str:
-    with open("notes", "a") as notes:
-        notes.write(f"{id}\n")
+    os.write(notes, f"{id}\n".encode())
     await asyncio.sleep(0.005)
     return "noted"
 

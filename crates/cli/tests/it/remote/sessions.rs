@@ -5,7 +5,7 @@ use super::{desk, serve, start_error};
 use crate::team::{call_as, request_as};
 use crate::{assert_says, site};
 use futures_util::future::join_all;
-use mesh_testkit::{Bus, eventually, json, soon};
+use mesh_testkit::{Bus, BusOptions, eventually, json, soon};
 use std::sync::{Arc, Mutex};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
@@ -136,6 +136,19 @@ async fn a_call_waits_for_a_server_that_has_gone_away_and_keeps_its_session() {
     server.listen().await;
     assert_eq!(patient.await.ok(), json!({"n": 1}));
     assert_eq!((server.calls().len(), &node.entry("desk").await["launches"]), (1, &json!(1)));
+}
+
+#[tokio::test]
+async fn a_call_to_an_exclusive_seat_does_not_wait_past_the_check_of_its_lease() {
+    let (mut server, bus) =
+        (Mock::start(|_| None).await, BusOptions { jetstream: true, ..BusOptions::default() }.start().await);
+    let keys = "exclusive_seats = ['mailer']\nreconnect_timeout = '10m'\ncall_timeout = '10m'";
+    let node = site().on(&bus).serve(&desk(&server.url(), keys)).await;
+    node.await_entry("desk", "holds its seat", |entry| entry.to_string().contains(r#""held":true"#)).await;
+    server.stop().await;
+    node.catalogue().await;
+
+    assert_says(node.call("desk.mailer.send", json!({})).await.failure("unavailable"), &["the connection was refused"]);
 }
 
 #[tokio::test]
