@@ -52,6 +52,7 @@ fn main() -> ExitCode {
     let outcome =
         tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Into::into).and_then(|runtime| {
             let outcome = runtime.block_on(cli.command.run());
+            runtime.block_on(mesh_remote::oauth::finish_renewals());
             // A read of stdin may never return.
             runtime.shutdown_background();
             outcome

@@ -89,6 +89,16 @@ pub(crate) async fn catalogues(client: &Client) -> anyhow::Result<Vec<mesh_clien
     Ok(catalogues)
 }
 
+/// For a command about one module, which may be an entry that only `--remote` serves.
+pub(crate) fn load_for_module(source: &Source, name: &str) -> anyhow::Result<Config> {
+    let config = source.load().map_err(crate::usage)?;
+    if config.modules.contains_key(name) {
+        return Ok(config);
+    }
+    let remote_flag = true;
+    Ok(source.load_with(remote_flag).unwrap_or(config))
+}
+
 pub(crate) fn configured_module<'a>(config: &'a Config, name: &str) -> anyhow::Result<&'a ModuleConfig> {
     if let Some(module) = config.modules.get(name) {
         return Ok(module);

@@ -70,6 +70,12 @@ pub(crate) fn locate(text: &str, keys: &[Key], table: Option<&Table>) -> Option<
         let inner = table.and_then(|table| table.get(key.name)).and_then(document::as_table);
         let mut parts = match key.kind {
             Kind::Table(keys) => locate(after(text, key.name)?, keys, inner)?,
+            // Unlike a variable's name, a header's has no case, and rarely `_`.
+            Kind::Variables if key.name == "headers" => {
+                let rest = after(text, key.name)?;
+                let known = inner.into_iter().flat_map(Table::keys).find(|name| spelling(name) == spelling(rest));
+                vec![known.cloned().unwrap_or_else(|| rest.replace('_', "-"))]
+            }
             Kind::Variables => vec![after(text, key.name)?.to_owned()],
             Kind::Lists => {
                 let rest = after(text, key.name)?;

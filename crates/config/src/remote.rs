@@ -7,7 +7,7 @@ pub use server::{OAuth, Pem, Server, is_below, is_loopback};
 use std::collections::BTreeMap;
 use std::fmt;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -19,7 +19,7 @@ use crate::section::Section;
 use crate::template::{Scope, Template};
 
 /// The keys that mean nothing without a `url`.
-const OWN_KEYS: [&str; 6] = ["headers", "oauth", "tls", "transport", "stateless", "reconnect_timeout"];
+pub(crate) const OWN_KEYS: [&str; 6] = ["headers", "oauth", "tls", "transport", "stateless", "reconnect_timeout"];
 /// The keys that are about a process.
 const PROCESS_KEYS: [&str; 11] =
     ["command", "args", "cwd", "env", "env_file", "inherit_env", "ready", "ready_timeout", "user", "limits", "sandbox"];
@@ -78,6 +78,7 @@ pub(crate) struct OAuthSettings {
     grant: Option<Grant>,
     issuer: Option<Template>,
     redirect_uri: Option<Template>,
+    params: Vec<(String, Template)>,
 }
 
 impl Remote {
@@ -142,13 +143,19 @@ impl Remote {
         vec![("remote", json!([sources, names, scopes, self.is_stateless]))]
     }
 
-    /// Puts the credentials that `other` has, if any, in place of its own.
-    pub(crate) fn with_credentials_of(mut self, other: &Self) -> Self {
-        if !other.headers.is_empty() || other.oauth.is_some() {
-            self.headers.clone_from(&other.headers);
-            self.oauth.clone_from(&other.oauth);
+    pub(crate) fn has_credentials(&self) -> bool {
+        !self.headers.is_empty() || self.oauth.is_some()
+    }
+
+    /// Puts the credentials of `other`, whose relative files start at `dir`, in place of its own.
+    pub(crate) fn take_credentials_of(&mut self, other: &Self, dir: &Path) {
+        self.headers.clone_from(&other.headers);
+        self.oauth.clone_from(&other.oauth);
+
+        let of_oauth = self.oauth.iter_mut().flat_map(|oauth| [&mut oauth.client_id, &mut oauth.client_secret]);
+        for template in self.headers.values_mut().chain(of_oauth.flatten()) {
+            template.anchor_files(dir);
         }
-        self
     }
 }
 
@@ -195,6 +202,7 @@ impl OAuthSettings {
             grant: oauth.optional_choice("grant", &[Grant::ClientCredentials, Grant::AuthorizationCode])?,
             issuer: oauth.optional("issuer", parse_url_template)?,
             redirect_uri: oauth.optional("redirect_uri", parse_url_template)?,
+            params: oauth.templates("params", Template::parse)?,
         };
 
         let has_proof = settings.client_secret.is_some() || settings.private_key.is_some();
@@ -212,7 +220,8 @@ impl OAuthSettings {
 
     fn templates(&self) -> impl Iterator<Item = &Template> {
         let texts = [&self.client_id, &self.client_secret, &self.issuer, &self.redirect_uri];
-        texts.into_iter().flatten().chain(self.private_key.iter().map(|key| &key.template))
+        let params = self.params.iter().map(|(_, value)| value);
+        texts.into_iter().flatten().chain(params).chain(self.private_key.iter().map(|key| &key.template))
     }
 }
 

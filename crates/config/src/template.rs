@@ -138,6 +138,17 @@ impl Template {
         parts.filter_map(|part| if let Part::File(path) = part { Some(path) } else { None }).collect()
     }
 
+    /// Has each `${file:…}` with a relative path start at `dir`, wherever the template is evaluated.
+    pub(crate) fn anchor_files(&mut self, dir: &Path) {
+        for part in &mut self.0 {
+            if let Part::File(path) = part
+                && let Some(Part::Text(start)) = path.0.first_mut()
+            {
+                *start = dir.join(&*start).to_string_lossy().into_owned();
+            }
+        }
+    }
+
     /// The template as it could have been written.
     pub(crate) fn source(&self) -> String {
         let source = |part: &Part| match part {

@@ -37,7 +37,7 @@ pub struct Listing {
     pub withheld: Option<Vec<String>>,
     /// If the server is a mesh's gateway: the ids of the nodes that it draws on.
     #[doc(hidden)]
-    #[serde(skip)]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sources: Vec<String>,
 }
 

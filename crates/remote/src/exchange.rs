@@ -1,28 +1,29 @@
 //! One message on its way to the server, and all that comes back for it.
 
-use crate::event::{Event, Key, Report, Reporter};
+use crate::error_response::ErrorResponse;
+use crate::event::{Event, Report, Reporter};
 use crate::fault::{Fault, FaultKind};
 use crate::http::{self, BodyError};
 use crate::link::{Link, Patience};
-use crate::outgoing::{Outgoing, answers};
-use crate::refusal::Refusal;
+use crate::outgoing::{Outgoing, answered_ids};
 use crate::sse::{self, EventStream};
 use crate::standing::{self, Backoff};
 use mesh_config::remote::Transport;
 use mesh_mcp::{STATELESS, json};
 use reqwest::Response;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
 /// How long a stream may stay open after its response, before its connection is closed and not used again.
 const LINGER: Duration = Duration::from_millis(100);
+/// For each break of a stream.
+const MOST_RESUME_ATTEMPTS: u32 = 4;
 /// The one that Streamable HTTP came with.
 const FIRST_REVISION: &str = "2025-03-26";
 
 pub(crate) struct Exchange {
-    pub(crate) key: Key,
     pub(crate) link: Arc<Link>,
     pub(crate) message: Outgoing,
     pub(crate) patience: Patience,
@@ -35,32 +36,55 @@ pub(crate) struct Exchange {
 type Rest = Option<EventStream>;
 
 impl Exchange {
-    pub(crate) async fn run(mut self) {
+    pub(crate) async fn run_request(mut self, id: u64) {
         let outcome = if self.patience.is_callers {
             // Its owner keeps the deadline, and cancels it.
             self.deliver().await
         } else if self.message.method == "subscriptions/listen" {
             Box::pin(self.listen()).await
         } else {
-            // A little longer than its owner waits, who knows better what was late.
-            let limit = self.link.options.own_timeout + Duration::from_secs(1);
-            let late = || FaultKind::Failed.because(format!("did not answer in {limit:?}"));
-            Box::pin(timeout(limit, self.open_and_deliver())).await.unwrap_or_else(|_| Err(late()))
+            // By then its owner has stopped waiting.
+            Box::pin(timeout(self.own_limit(), self.open_and_deliver())).await.unwrap_or(Ok(None))
         };
 
-        let Self { key, message, reporter, .. } = self;
+        let Self { message, reporter, .. } = self;
         let rest = match outcome {
             Ok(rest) => rest,
             Err(fault) => {
-                reporter.event(Event::Failed { id: message.id, message: message.body, fault }).await;
+                reporter.event(Event::Failed { id, request: message.body, fault }).await;
                 None
             }
         };
-        reporter.report(Report::Done(key)).await;
+        reporter.report(Report::Done(id)).await;
+        linger(rest).await;
+    }
 
-        if let Some(stream) = rest {
-            let _ = timeout(LINGER, stream.discard_rest()).await;
-        }
+    /// Sends a notification or an answer. The server may be waiting for it, so it outlasts a 429.
+    pub(crate) async fn run_delivery(self) {
+        let deliver = async {
+            loop {
+                match self.deliver().await {
+                    Err(Fault { kind: FaultKind::Busy(wait), .. })
+                        if Instant::now() + pause(wait) < self.patience.deadline =>
+                    {
+                        sleep(pause(wait)).await;
+                    }
+                    outcome => return outcome,
+                }
+            }
+        };
+
+        let cause = match timeout(self.own_limit(), deliver).await {
+            Ok(Ok(rest)) => return linger(rest).await,
+            Ok(Err(fault)) => fault.cause,
+            Err(_) => "did not answer in time".to_owned(),
+        };
+        let what = if self.message.method.is_empty() { "an answer" } else { &self.message.method };
+        self.reporter.warn(format!("has not taken {what}: it {cause}"));
+    }
+
+    fn own_limit(&self) -> Duration {
+        self.link.options.config.handshake_timeout + Duration::from_secs(1)
     }
 
     async fn deliver(&self) -> Result<Rest, Fault> {
@@ -97,21 +121,21 @@ impl Exchange {
         Ok(self.found_stream.take().is_some_and(|found| found.send(stream).is_ok()))
     }
 
-    async fn post(&self) -> Result<Result<Response, Refusal>, Fault> {
+    async fn post(&self) -> Result<Result<Response, ErrorResponse>, Fault> {
         let mut request = self.link.post(&self.message);
         let response = self.link.send(&mut request, self.patience, &self.reporter).await?;
         if response.status().is_success() {
             return Ok(Ok(response));
         }
 
-        let refusal = Box::pin(Refusal::read(response)).await;
-        if request.names_session && refusal.is_of_lost_session(self.message.id) {
+        let refusal = Box::pin(ErrorResponse::read(response)).await;
+        if !self.message.is_greeting() && refusal.is_of_lost_session(self.message.id, request.names_session) {
             return Err(standing::session_lost(&refusal));
         }
         Ok(Err(refusal))
     }
 
-    async fn pass_on(&self, refusal: Refusal) -> Result<Rest, Fault> {
+    async fn pass_on(&self, refusal: ErrorResponse) -> Result<Rest, Fault> {
         if refusal.is_header_mismatch() && !self.message.is_greeting() {
             self.reporter.tools_may_have_changed().await;
         }
@@ -122,7 +146,7 @@ impl Exchange {
     }
 
     async fn read(&self, response: Response) -> Result<Rest, Fault> {
-        let limit = self.link.options.max_message;
+        let limit = self.link.options.config.max_message;
         if self.message.method == "initialize" && !self.link.has_endpoint() {
             self.link.note_session(&response);
         }
@@ -141,22 +165,22 @@ impl Exchange {
         if text.starts_with('\u{feff}') {
             text.remove(0);
         }
-        if !answers(&text, id) {
-            return self.pass_on(Refusal::of_body(status, text)).await;
+        if !answered_ids(&text).contains(&id) {
+            return self.pass_on(ErrorResponse::of_body(status, text)).await;
         }
-        self.respond(text).await;
+        self.respond(text).await?;
         Ok(None)
     }
 
     async fn read_stream(&self, id: u64, mut stream: EventStream) -> Result<Rest, Fault> {
         loop {
             let broken = match stream.next_message().await {
-                Ok(Some(text)) if answers(&text, id) => {
-                    self.respond(text).await;
+                Ok(Some(text)) if answered_ids(&text).contains(&id) => {
+                    self.respond(text).await?;
                     return Ok(Some(stream));
                 }
                 Ok(Some(text)) => {
-                    self.reporter.message(text, Some(id)).await;
+                    self.reporter.other_message(text, Some(id)).await;
                     continue;
                 }
                 Ok(None) => FaultKind::Failed.because("ended its stream before it answered"),
@@ -170,20 +194,35 @@ impl Exchange {
     /// Asks for the rest of a stream, which runs nothing again.
     async fn resume(&self, stream: &mut EventStream, broken: Fault) -> Result<(), Fault> {
         let Some(last_id) = stream.last_id().filter(|_| !self.link.is_stateless()) else { return Err(broken) };
-        sleep(stream.retry()).await;
 
-        let cause = match self.link.send(&mut self.link.get(Some(last_id)), self.patience, &self.reporter).await {
-            Ok(response) if sse::is_stream(&response) => {
-                stream.resume(response);
-                return Ok(());
+        let mut attempts = 0;
+        let cause = loop {
+            sleep(stream.retry() * 2_u32.pow(attempts)).await;
+            attempts += 1;
+
+            let mut request = self.link.get(Some(last_id.clone()));
+            let (cause, may_pass) = match self.link.send(&mut request, self.patience, &self.reporter).await {
+                Ok(response) if sse::is_stream(&response) => {
+                    stream.resume(response);
+                    return Ok(());
+                }
+                Ok(response) => {
+                    let refusal = ErrorResponse::read(response).await;
+                    (refusal.describe(), standing::may_pass(&refusal))
+                }
+                Err(fault) => (fault.cause, fault.kind == FaultKind::Failed),
+            };
+            if !may_pass || attempts == MOST_RESUME_ATTEMPTS {
+                break cause;
             }
-            Ok(response) => Refusal::read(response).await.describe(),
-            Err(fault) => fault.cause,
         };
         Err(FaultKind::Failed.because(format!("{}; the stream was not resumed, since it {cause}", broken.cause)))
     }
 
-    async fn respond(&self, text: String) {
+    async fn respond(&self, text: String) -> Result<(), Fault> {
+        if self.is_told_to_greet(&text) {
+            return Err(FaultKind::Stale.because("has begun to keep sessions, and wants a new greeting"));
+        }
         if self.message.is_greeting()
             && let Some(result) = json::member(Some(&text), "result")
         {
@@ -191,6 +230,17 @@ impl Exchange {
             self.link.note_revision(&json::string_member(result, "protocolVersion").unwrap_or(unnamed.into()));
         }
         self.reporter.message(text, self.message.id).await;
+        Ok(())
+    }
+
+    /// The Go SDK says so with the status 200, to a request that names no session.
+    fn is_told_to_greet(&self, response: &str) -> bool {
+        if response.len() > 256 || !response.contains("is invalid during session initialization") {
+            return false;
+        }
+        let words = json::member(json::member(Some(response), "error"), "message").map(json::display);
+        let expected = format!("method {:?} is invalid during session initialization", self.message.method);
+        words.is_some_and(|words| words == expected) && !self.message.is_greeting() && !self.link.has_session_id()
     }
 
     /// Keeps a `subscriptions/listen` open. It changes nothing at the server, so it may be sent again.
@@ -204,7 +254,7 @@ impl Exchange {
                     if has_missed {
                         self.reporter.tools_may_have_changed().await;
                     }
-                    let mut stream = EventStream::new(response, self.link.options.max_message);
+                    let mut stream = EventStream::new(response, self.link.options.config.max_message);
                     let _ = standing::forward(&mut stream, &self.reporter).await;
                 }
                 Ok(Ok(response)) => return self.read(response).await,
@@ -216,6 +266,17 @@ impl Exchange {
             backoff.wait(Duration::ZERO).await;
         }
     }
+}
+
+async fn linger(rest: Rest) {
+    if let Some(stream) = rest {
+        let _ = timeout(LINGER, stream.discard_rest()).await;
+    }
+}
+
+/// After a 429.
+fn pause(retry_after: Option<Duration>) -> Duration {
+    retry_after.unwrap_or_default().max(Duration::from_millis(250))
 }
 
 fn unreadable(error: &BodyError) -> Fault {

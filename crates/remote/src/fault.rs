@@ -18,11 +18,11 @@ pub enum FaultKind {
     Busy(Option<Duration>),
     /// The server had the request.
     Failed,
-    /// No connection can be made. The session is over.
+    /// No connection can be made, or none to where the server wants its messages. The session is over.
     Unreachable,
-    /// The session is over, and a new one may take the request.
+    /// The server has lost the session, or refused credentials that have changed since. A new session may take the request.
     Stale,
-    /// The server accepts no token that can be had without a person. The session is over.
+    /// The server accepts no credentials that can be had without a person. The session is over.
     Unauthorized,
     /// The server is a gateway that leads back to this node. The session is over.
     Loop,

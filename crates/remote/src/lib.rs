@@ -1,10 +1,11 @@
 //! Carries MCP's messages to a server that is a URL, and gets its access tokens. Knows no module and no NATS.
 //!
-//! A [`Session`] takes messages as bytes, and gives back the server's as [`Event`]s. Each message is an `exchange`: a task
+//! An [`HttpSession`] takes messages as bytes, and gives back the server's as [`Event`]s. Each message is an `exchange`: a task
 //! that sends one POST over the session's [`Link`] and reads what comes back. Nothing here is released.
 #![doc(hidden)]
 #![allow(missing_docs, reason = "only sibling crates use these items")]
 
+mod error_response;
 mod event;
 mod exchange;
 mod fault;
@@ -13,7 +14,6 @@ mod link;
 mod mirrors;
 pub mod oauth;
 mod outgoing;
-mod refusal;
 mod session;
 mod sse;
 mod standing;
@@ -23,7 +23,7 @@ pub use event::Event;
 pub use fault::{Fault, FaultKind};
 pub use http::Http;
 pub use link::{Link, Options, node_id};
-pub use session::Session;
+pub use session::HttpSession;
 
 use mesh_config::remote::Server;
 

@@ -3,21 +3,23 @@
 //! A request is sent again only where it cannot have run: no connection was made, it was redirected with 307 or 308, or
 //! its token was refused.
 
+mod credentials;
+
 use crate::event::Reporter;
 use crate::fault::{Fault, FaultKind};
 use crate::http::{self, Http, MOST_REDIRECTS};
 use crate::mirrors::Mirrors;
-use crate::oauth::{Challenge, Token, Tokens};
+use crate::oauth::Tokens;
 use crate::outgoing::Outgoing;
-use crate::refusal::Refusal;
 use crate::sse::EVENT_STREAM;
 use bytes::Bytes;
+use mesh_config::ModuleConfig;
 use mesh_config::remote::Server;
 use mesh_mcp::{Listing, STATELESS};
 use mesh_protocol::header::SOURCES;
 use parking_lot::Mutex;
-use reqwest::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
-use reqwest::{Method, Response, StatusCode};
+use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
+use reqwest::{Method, Response};
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
@@ -28,7 +30,7 @@ const REVISION: HeaderName = HeaderName::from_static("mcp-protocol-version");
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
 const LONGEST_PAUSE: Duration = Duration::from_millis(400);
 /// A request stops waiting for a connection this long before its deadline, so that its caller hears the cause.
-const DEADLINE_MARGIN: Duration = Duration::from_millis(100);
+const DEADLINE_MARGIN: Duration = Duration::from_millis(500);
 /// The most ids that are taken from a gateway.
 const MOST_SOURCES: usize = 256;
 
@@ -39,9 +41,8 @@ pub fn node_id() -> &'static str {
 }
 
 pub struct Options {
-    pub max_message: usize,
-    /// How long a message may take that is no caller's.
-    pub own_timeout: Duration,
+    /// What the server's settings were read from.
+    pub config: Arc<ModuleConfig>,
     /// When the session before this one was lost. The server may be restarting, and is then waited for.
     pub lost_at: Option<Instant>,
 }
@@ -78,7 +79,7 @@ pub(crate) struct Request {
     url: Url,
     headers: HeaderMap,
     body: Bytes,
-    /// Where a redirect leads becomes the server's URL.
+    /// The server has not answered a greeting yet. Where a redirect leads becomes its URL.
     opens_session: bool,
     pub(crate) names_session: bool,
 }
@@ -136,6 +137,10 @@ impl Link {
         self.state.lock().revision.as_ref().is_some_and(|revision| revision.as_bytes() >= STATELESS.as_bytes())
     }
 
+    pub(crate) fn has_session_id(&self) -> bool {
+        self.state.lock().session_id.is_some()
+    }
+
     /// Whether the server speaks HTTP+SSE.
     pub(crate) fn has_endpoint(&self) -> bool {
         self.state.lock().endpoint.is_some()
@@ -160,7 +165,7 @@ impl Link {
     }
 
     pub(crate) fn own_patience(&self) -> Patience {
-        Patience { deadline: Instant::now() + self.options.own_timeout, is_callers: false }
+        Patience { deadline: Instant::now() + self.options.config.handshake_timeout, is_callers: false }
     }
 }
 
@@ -187,7 +192,6 @@ impl Link {
         if let Some(endpoint) = &state.endpoint {
             request.url = endpoint.clone();
             request.names_session = true;
-            request.opens_session = false;
         }
         request
     }
@@ -222,66 +226,6 @@ impl Link {
 
 /// Sending.
 impl Link {
-    /// Gives any response but one that refuses the credentials.
-    pub(crate) async fn send(
-        &self,
-        request: &mut Request,
-        patience: Patience,
-        to: &Reporter,
-    ) -> Result<Response, Fault> {
-        let Some(tokens) = &self.tokens else {
-            let response = self.follow(request, patience, to).await?;
-            if response.status() != StatusCode::UNAUTHORIZED {
-                return Ok(response);
-            }
-            // A new session reads the headers' files again.
-            let cause = Refusal::read(response).await.describe();
-            return Err(FaultKind::Stale.because(format!("refused the header Authorization: it {cause}")));
-        };
-
-        let mut token = tokens.current().await?;
-        let mut is_last_try = false;
-        loop {
-            if let Some(token) = &token {
-                request.headers.insert(AUTHORIZATION, token.header());
-            }
-            let response = self.follow(request, patience, to).await?;
-
-            let Some(challenge) = Challenge::of(&response) else {
-                token.inspect(|token| token.note_accepted());
-                return Ok(response);
-            };
-            let cause = Refusal::read(response).await.describe();
-            token = Some(Box::pin(self.next_token(tokens, token, challenge, is_last_try, cause)).await?);
-            is_last_try = true;
-        }
-    }
-
-    async fn next_token(
-        &self,
-        tokens: &Arc<Tokens>,
-        refused: Option<Arc<Token>>,
-        challenge: Challenge,
-        is_last_try: bool,
-        cause: String,
-    ) -> Result<Arc<Token>, Fault> {
-        let had_token = refused.is_some();
-        let mut fault = match is_last_try {
-            true => tokens.give_up(&challenge),
-            false => match tokens.replace(refused, challenge).await {
-                Ok(token) => return Ok(token),
-                Err(fault) => fault,
-            },
-        };
-        fault.cause = format!("{}; it {cause}", fault.cause);
-
-        if fault.kind == FaultKind::Unauthorized && !had_token && self.state.lock().revision.is_some() {
-            // Its key may be in another header, which a new session reads again. Or it guards only some of its tools.
-            fault.kind = if self.server.secrets.is_empty() { FaultKind::Refused } else { FaultKind::Stale };
-        }
-        Err(fault)
-    }
-
     /// Follows the redirects that keep the request as it is, and stay within the server's origin.
     async fn follow(&self, request: &mut Request, patience: Patience, to: &Reporter) -> Result<Response, Fault> {
         for _ in 0..=MOST_REDIRECTS {
@@ -291,7 +235,7 @@ impl Link {
             let target = http::location(&response).filter(|target| is_kept && target.origin() == request.url.origin());
             let Some(target) = target else { return Ok(response) };
 
-            if request.opens_session {
+            if request.opens_session && !self.has_endpoint() {
                 self.state.lock().url = target.clone();
             }
             request.url = target;

@@ -8,13 +8,13 @@ mod documents;
 mod login;
 mod redirect;
 mod store;
+mod token;
 mod tokens;
 
 pub(crate) use challenge::Challenge;
 pub use login::Login;
 pub use store::LoginFile;
-pub(crate) use tokens::Token;
-pub use tokens::{Masks, Tokens};
+pub use tokens::{LoginPlace, Masks, Tokens, finish_renewals};
 
 use mesh_config::remote::OAuth;
 

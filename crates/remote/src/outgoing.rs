@@ -51,17 +51,23 @@ fn text(bytes: &[u8]) -> &str {
     str::from_utf8(bytes).unwrap_or_default()
 }
 
-/// Whether a text from the server is, or was meant as, the response to this request.
-pub(crate) fn answers(text: &str, request: u64) -> bool {
-    let is_response = |message: &Message| matches!(message, Message::Reply { id, .. } if parse_id(id) == Some(request));
+/// The requests that a text from the server is, or was meant as, the response to. Only a batch has several.
+pub(crate) fn answered_ids(text: &str) -> Vec<u64> {
+    let answered = |message: Message| match message {
+        Message::Reply { id, .. } => parse_id(id),
+        Message::Request { .. } => None,
+    };
 
     if let Some(message) = Message::parse(text) {
-        return is_response(&message);
+        return Vec::from_iter(answered(message));
     }
     if let Some(messages) = mesh_mcp::batch(text) {
-        return messages.iter().any(is_response);
+        return messages.into_iter().filter_map(answered).collect();
     }
-    matches!(json::outline(text), Some(json::Outline::Response { id }) if parse_id(id) == Some(request))
+    match json::outline(text) {
+        Some(json::Outline::Response { id }) => Vec::from_iter(parse_id(id)),
+        _ => Vec::new(),
+    }
 }
 
 #[cfg(test)]
@@ -72,10 +78,10 @@ mod tests {
     fn only_a_response_with_the_id_answers_a_request() {
         for text in [r#"{"id":7,"result":{}}"#, r#"[{"method":"x"},{"id":"7","error":{}}]"#, r#"{"id":7,"result":NaN}"#]
         {
-            assert!(answers(text, 7), "{text}");
+            assert!(answered_ids(text).contains(&7), "{text}");
         }
         for text in [r#"{"id":7,"method":"ping"}"#, r#"{"id":8,"result":{}}"#, r#"{"id":null,"error":{}}"#, "<html>"] {
-            assert!(!answers(text, 7), "{text}");
+            assert!(!answered_ids(text).contains(&7), "{text}");
         }
     }
 }

@@ -65,6 +65,10 @@ impl EventStream {
         HeaderValue::from_str(self.decoder.last_event_id().filter(|id| !id.is_empty())?).ok()
     }
 
+    pub(crate) fn forget_id(&mut self) {
+        self.decoder.clear();
+    }
+
     pub(crate) fn retry(&self) -> Duration {
         self.retry
     }

@@ -1,12 +1,13 @@
 //! The stream that stands for as long as a session does. Under Streamable HTTP it carries what the server says unasked,
 //! and is opened again when it breaks. Under HTTP+SSE it carries everything, and its end is the session's.
 
+use crate::error_response::ErrorResponse;
 use crate::event::{Event, Reporter};
 use crate::fault::{Fault, FaultKind};
 use crate::http::BodyError;
 use crate::link::{Link, Patience};
-use crate::refusal::Refusal;
 use crate::sse::{self, EventStream};
+use reqwest::Response;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use tokio::time::{sleep, timeout};
@@ -38,71 +39,102 @@ impl Backoff {
 }
 
 /// Whether a stream that was refused so may be granted later. 409 comes until the server has seen the last one end.
-pub(crate) fn may_pass(refusal: &Refusal) -> bool {
+pub(crate) fn may_pass(refusal: &ErrorResponse) -> bool {
     matches!(refusal.status.as_u16(), 408 | 409 | 429 | 500 | 502..=504)
 }
 
-pub(crate) fn session_lost(refusal: &Refusal) -> Fault {
+pub(crate) fn session_lost(refusal: &ErrorResponse) -> Fault {
     FaultKind::Stale.because(format!("no longer knows the session: it {}", refusal.describe()))
 }
 
 /// Passes messages on until the stream ends.
 pub(crate) async fn forward(stream: &mut EventStream, reporter: &Reporter) -> Result<(), BodyError> {
     while let Some(text) = stream.next_message().await? {
-        reporter.message(text, None).await;
+        reporter.other_message(text, None).await;
     }
     Ok(())
 }
 
 /// Keeps the stream of a Streamable HTTP session open, if the server has one.
 pub(crate) async fn follow(link: Arc<Link>, reporter: Reporter) {
-    let mut stream: Option<EventStream> = None;
     let mut backoff = Backoff::new();
-    let fault = loop {
-        let mut request = link.get(stream.as_ref().and_then(EventStream::last_id));
-        match link.send(&mut request, link.own_patience(), &reporter).await {
-            Ok(response) if sse::is_stream(&response) => {
-                let open = match &mut stream {
-                    Some(earlier) => {
-                        if earlier.last_id().is_none() {
-                            reporter.tools_may_have_changed().await;
-                        }
-                        earlier.resume(response);
-                        earlier
-                    }
-                    None => stream.insert(EventStream::new(response, link.options.max_message)),
-                };
-                // A message that is too large answers no call here, so it is only skipped.
-                while let Err(BodyError::TooLarge(_)) = forward(open, &reporter).await {}
-            }
-            Ok(response) => {
-                // A server that has no such stream may well answer 404 to the first request for it.
-                let refusal = Refusal::read(response).await;
-                if stream.is_some() && request.names_session && refusal.is_of_lost_session(None) {
-                    break session_lost(&refusal);
-                }
-                if !may_pass(&refusal) {
-                    return;
-                }
-            }
-            Err(fault) if fault.kind == FaultKind::Failed || stream.is_some() && !fault.kind.ends_session() => {}
-            Err(fault) if stream.is_some() || fault.kind == FaultKind::Unreachable => break fault,
-            Err(_) => return,
+    let Some(response) = open_first(&link, &reporter, &mut backoff).await else { return };
+    let mut stream = EventStream::new(response, link.options.config.max_message);
+
+    loop {
+        // A message that is too large answers no call here, so it is only skipped.
+        while let Err(error @ BodyError::TooLarge(_)) = forward(&mut stream, &reporter).await {
+            reporter.warn(error.describe("max_message"));
         }
-        backoff.wait(stream.as_ref().map_or(Duration::ZERO, EventStream::retry)).await;
-    };
-    reporter.event(Event::Ended(fault)).await;
+        if let Err(fault) = open_again(&link, &reporter, &mut backoff, &mut stream).await {
+            return reporter.event(Event::Ended(fault)).await;
+        }
+    }
+}
+
+/// `None` if the server has no such stream. It may say so in any way, also with 404, which here ends no session.
+async fn open_first(link: &Link, reporter: &Reporter, backoff: &mut Backoff) -> Option<Response> {
+    loop {
+        let is_passing = match link.send(&mut link.get(None), link.own_patience(), reporter).await {
+            Ok(response) if sse::is_stream(&response) => return Some(response),
+            Ok(response) => may_pass(&ErrorResponse::read(response).await),
+            Err(fault) => matches!(fault.kind, FaultKind::Failed | FaultKind::Unreachable),
+        };
+        if !is_passing {
+            return None;
+        }
+        backoff.wait(Duration::ZERO).await;
+    }
+}
+
+/// Tries until it works, or the session turns out to be over.
+async fn open_again(
+    link: &Link,
+    reporter: &Reporter,
+    backoff: &mut Backoff,
+    stream: &mut EventStream,
+) -> Result<(), Fault> {
+    let mut has_warned = false;
+    loop {
+        backoff.wait(stream.retry()).await;
+        let last_id = stream.last_id();
+
+        let mut request = link.get(last_id.clone());
+        let refusal = match link.send(&mut request, link.own_patience(), reporter).await {
+            Ok(response) if sse::is_stream(&response) => {
+                if last_id.is_none() {
+                    reporter.tools_may_have_changed().await;
+                }
+                stream.resume(response);
+                return Ok(());
+            }
+            Ok(response) => ErrorResponse::read(response).await,
+            Err(fault) if fault.kind.ends_session() => return Err(fault),
+            Err(_) => continue,
+        };
+
+        if refusal.is_of_lost_session(None, request.names_session) {
+            return Err(session_lost(&refusal));
+        }
+        if !may_pass(&refusal) {
+            stream.forget_id();
+            if !std::mem::replace(&mut has_warned, true) {
+                reporter
+                    .warn(format!("did not resume its stream, so notifications are lost: it {}", refusal.describe()));
+            }
+        }
+    }
 }
 
 /// Opens the stream of an HTTP+SSE session, and notes its endpoint. `None` if the server does not speak that.
 pub(crate) async fn open_sse(link: &Link, patience: Patience, to: &Reporter) -> Result<Option<EventStream>, Fault> {
     let response = link.send(&mut link.get(None), patience, to).await?;
     if !sse::is_stream(&response) {
-        let refusal = Refusal::read(response).await;
+        let refusal = ErrorResponse::read(response).await;
         return if may_pass(&refusal) { Err(refusal.fault()) } else { Ok(None) };
     }
 
-    let mut stream = EventStream::new(response, link.options.max_message);
+    let mut stream = EventStream::new(response, link.options.config.max_message);
     match timeout(ENDPOINT_TIMEOUT, stream.next_event()).await {
         Ok(Ok(Some(event))) if event.event == "endpoint" => link.set_endpoint(&event.data).map(|()| Some(stream)),
         _ => Ok(None),

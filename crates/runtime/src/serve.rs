@@ -23,7 +23,6 @@ use mesh_protocol::ErrorKind;
 use mesh_supervisor::{Gate, Logins, NodeContext};
 use sd_notify::NotifyState;
 use std::os::unix::fs::DirBuilderExt;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -129,7 +128,7 @@ async fn take_state_folder(config: &Config) -> Result<(Lock, NodeContext), Strin
     let mut context = NodeContext::new(&config.node, config.max_parallel_launches);
     context.state_dir = Some(folder);
     context.ledger = Some(ledger);
-    context.logins = Some(Logins::new(&config.state_dir, config.files.first().map(PathBuf::as_path)));
+    context.logins = Some(Logins::of(config));
     context.hide(reload::hidden_files(config));
     Ok((lock, context))
 }

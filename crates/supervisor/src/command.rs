@@ -64,6 +64,8 @@ pub(crate) struct Lost {
     pub(crate) stderr: String,
     /// It is the child for `_node`, and was never launched for want of a file or folder of that name.
     pub(crate) lacks_own_files: bool,
+    /// Its server leads back to this node, so its tools must not be passed round again.
+    pub(crate) is_loop: bool,
     /// Bounds on the backoff, if it could not start.
     pub(crate) pause: Option<RangeInclusive<Duration>>,
 }

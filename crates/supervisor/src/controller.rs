@@ -318,6 +318,9 @@ impl Controller {
                         self.lacks_own_files =
                             lost.lacks_own_files && self.versions.requested().config().verify.is_none();
                     }
+                    if lost.is_loop && !self.pool.lifecycle().is_serving() {
+                        self.listing = None;
+                    }
                     self.report_loss(loss, lost.cause, &lost.stderr);
                 }
             }

@@ -465,6 +465,10 @@ impl Dispatcher {
         self.listing_while_idle = listing;
     }
 
+    pub(crate) fn noun(&self) -> &'static str {
+        self.config.noun()
+    }
+
     /// When [`Dispatcher::expire`] is due.
     pub(crate) fn next_deadline(&self) -> Option<Instant> {
         self.next_deadline

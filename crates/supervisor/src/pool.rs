@@ -97,7 +97,7 @@ impl Pool {
         let refusal = format!("{name} was stopped: {why}");
         self.dispatcher.with(|dispatcher| {
             dispatcher.set_refusal(Some(&refusal));
-            dispatcher.abandon(&format!("{name}'s bundle was stopped before it answered: {why}"));
+            dispatcher.abandon(&format!("{name}'s {} was stopped before it answered: {why}", dispatcher.noun()));
         });
         refusal
     }

@@ -82,9 +82,7 @@ async fn backend(shared: &Shared, resolved: &Resolved) -> Result<(Backend, Arc<S
     tokens.reload().await.map_err(LaunchError::Settings)?;
     let secrets = secrets.with_tokens(tokens.masks());
 
-    let config = resolved.config();
-    let lost_at = *shared.session_lost_at.lock();
-    let options = Options { max_message: config.max_message, own_timeout: config.handshake_timeout, lost_at };
+    let options = Options { config: resolved.config().clone(), lost_at: *shared.session_lost_at.lock() };
     let link = Link::new(server.clone(), http.clone(), tokens, options).map_err(LaunchError::Settings)?;
     Ok((Backend::Remote(link), secrets.into()))
 }

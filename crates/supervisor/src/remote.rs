@@ -1,8 +1,9 @@
 //! What the sessions of a module that is a URL have in common: its tokens, and where its login is kept.
 
+use mesh_config::Config;
 use mesh_config::remote::Server;
 use mesh_remote::Http;
-use mesh_remote::oauth::{LoginFile, Tokens};
+use mesh_remote::oauth::{LoginFile, LoginPlace, Tokens};
 use parking_lot::Mutex;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -16,8 +17,8 @@ pub struct Logins {
 }
 
 impl Logins {
-    pub fn new(state_dir: &Path, config_file: Option<&Path>) -> Self {
-        Self { state_dir: state_dir.to_owned(), config_file: config_file.map(Path::to_owned) }
+    pub fn of(config: &Config) -> Self {
+        Self { state_dir: config.state_dir.clone(), config_file: config.files.first().cloned() }
     }
 
     /// The node's state folder is often not the one that the operator's shell would find.
@@ -53,8 +54,10 @@ impl SharedTokens {
             return tokens.clone();
         }
 
-        let file = logins.map(|logins| LoginFile::new(&logins.state_dir, module));
-        let command = logins.map_or_else(|| format!("mesh-tools login {module}"), |logins| logins.command(module));
-        latest.insert(Tokens::new(server, http.clone(), file, command)).clone()
+        let place = |logins: &Logins| LoginPlace {
+            file: LoginFile::new(&logins.state_dir, module),
+            command: logins.command(module),
+        };
+        latest.insert(Tokens::new(server, http.clone(), logins.map(place))).clone()
     }
 }

@@ -153,9 +153,16 @@ impl Candidate {
         self.examination.hidden.clone()
     }
 
-    /// The logins of the node.
+    pub(crate) fn is_remote(&self) -> bool {
+        self.examination.module.is_remote()
+    }
+
+    /// The logins of the node, unless the scenario has credentials of its own.
     pub(crate) fn logins(&self) -> Option<Logins> {
-        self.examination.logins.clone()
+        self.examination
+            .logins
+            .clone()
+            .filter(|_| !["headers", "oauth"].iter().any(|key| self.bundle.contains_key(*key)))
     }
 
     /// The settings of a run against the module's URL. A scenario that names another server may count on test data,

@@ -105,6 +105,10 @@ async fn judge(examination: Examination, cancel: impl Future<Output = ()>) -> Re
 
     let report = run_for(Some(&candidate), &scenario, None, cancel, &mut |_| ()).await;
     match report.message {
+        // A remote server can mend with no change here.
+        Some(message) if candidate.is_remote() => {
+            Err(Rejection { lasting: false, ..rejection(report.outcome, &message) })
+        }
         Some(message) => Err(rejection(report.outcome, &message)),
         None => Ok(candidate.pass()),
     }

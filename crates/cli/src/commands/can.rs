@@ -1,12 +1,12 @@
 //! `mesh-tools can`
 
 use super::{Outcome, verdict};
-use crate::mesh::{Mesh, caller_name};
+use crate::mesh::{Mesh, caller_name, load_for_module};
 use crate::{output, usage};
 use mesh_access::{Decision, Policy, Principal, Target, Verdict};
 use mesh_config::{Config, ModuleConfig, Start, Watch};
 use mesh_protocol::{ErrorKind, Identity, Origin, nearest};
-use mesh_supervisor::{Host, Listing, Module, NodeContext, Publication, Receipt};
+use mesh_supervisor::{Host, Listing, Logins, Module, NodeContext, Publication, Receipt};
 use serde_json::json;
 use std::sync::Arc;
 
@@ -38,7 +38,7 @@ struct Explanation {
 }
 
 pub(super) async fn run(args: Args) -> Outcome {
-    let config = args.mesh.settings.load()?;
+    let config = load_for_module(&args.mesh.settings.source(), args.tool.split('.').next().unwrap_or_default())?;
     let (module, tool) = find_module(&config, &args.tool)?;
     if !args.arguments.trim_start().starts_with('{') || !mesh_mcp::json::is_valid(&args.arguments) {
         return Err(usage(r#"the arguments must be one JSON object, such as '{"amount": 50}'"#));
@@ -149,7 +149,9 @@ impl Host for NoBus {
 
 async fn list_tools(config: &Config, module: &ModuleConfig, origin: &Origin) -> anyhow::Result<Arc<Listing>> {
     tracing::info!(target: "mesh", "a rule depends on the tool's annotations, so {} is launched to list them", module.name);
-    let context = Arc::new(NodeContext::new(&config.node, None));
+    let mut context = NodeContext::new(&config.node, None);
+    context.logins = Some(Logins::of(config));
+    let context = Arc::new(context);
     context.hide(mesh_runtime::hidden_files(config));
 
     // As on a node, the caller's own child lists the tools only if that for `_node` cannot.

@@ -66,8 +66,8 @@ pub(super) async fn run(args: Args) -> Outcome {
     let mut config = match (&args.config, &args.url) {
         (Some(file), _) => {
             let source = Source { file: Some(file.clone()), state_dir: args.state_dir.clone(), ..Source::default() };
-            let node = source.load_with(true).map_err(usage)?;
-            context.logins = Some(Logins::new(&node.state_dir, Some(file)));
+            let node = crate::mesh::load_for_module(&source, &args.name)?;
+            context.logins = Some(Logins::of(&node));
             context.hide(mesh_runtime::hidden_files(&node));
             ModuleConfig::clone(crate::mesh::configured_module(&node, &args.name)?)
         }

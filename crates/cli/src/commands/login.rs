@@ -1,12 +1,13 @@
 //! `mesh-tools login`
 
 use super::{Outcome, verdict};
-use crate::mesh::{Settings, configured_module};
+use crate::mesh::{Settings, configured_module, load_for_module};
 use crate::{output, usage};
 use anyhow::{Context, anyhow, bail};
 use mesh_config::Config;
 use mesh_remote::oauth::{Login, LoginFile};
 use mesh_supervisor::Secrets;
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 use tokio::io::{AsyncBufReadExt, BufReader};
@@ -34,7 +35,7 @@ pub(crate) struct Args {
 }
 
 pub(super) async fn run(args: Args) -> Outcome {
-    let (name, config) = (&args.module, args.settings.source().load_with(true).map_err(usage)?);
+    let (name, config) = (&args.module, load_for_module(&args.settings.source(), &args.module)?);
     let server = configured_module(&config, name)?.server_in(&std::env::vars_os().collect());
     let server = server.ok_or_else(|| usage(format!("{name} is a command, and only a URL has a login")))?;
     let file = LoginFile::new(&config.state_dir, name);
@@ -91,11 +92,16 @@ async fn guide(login: &mut Login, args: &Args) -> anyhow::Result<String> {
 
 /// The address has been printed, so a browser that does not start is no failure.
 fn open_browser(url: &str) {
-    let is_set = |name| std::env::var_os(name).filter(|value| !value.is_empty());
-    let desktop = is_set("DISPLAY").or(is_set("WAYLAND_DISPLAY")).map(|_| "xdg-open".into());
-    if let Some(program) = is_set("BROWSER").or(desktop) {
-        let _ = Command::new(program).arg(url).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
-    }
+    let variable = |name| std::env::var(name).ok().filter(|value| !value.trim().is_empty());
+    let desktop = variable("DISPLAY").or(variable("WAYLAND_DISPLAY")).map(|_| "xdg-open".to_owned());
+    let Some(browser) = variable("BROWSER").or(desktop) else { return };
+
+    // It is a program, or a command line in which `%s` may stand for the address.
+    let words: Vec<_> =
+        if Path::new(&browser).is_file() { vec![&*browser] } else { browser.split_whitespace().collect() };
+    let mut command = Command::new(words[0]);
+    command.args(words[1..].iter().filter(|word| **word != "%s")).arg(url);
+    let _ = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
 }
 
 /// Has the node of this configuration open a new session, if it runs. Returns what to say of that.

@@ -8,6 +8,7 @@ mod mock;
 mod modules;
 mod sdks;
 mod sessions;
+mod streams;
 mod tokens;
 
 use crate::mesh;

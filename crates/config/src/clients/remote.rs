@@ -28,6 +28,22 @@ pub(super) fn is_remote(entry: &Table) -> bool {
     is_remote_type || (has_url && get(entry, "command").is_none())
 }
 
+/// A note for each setting that the client would use, and that has no key here.
+pub(super) fn unused_keys(entry: &Table) -> Vec<String> {
+    let unused: [(&[&str], &str); 4] = [
+        (&["oauth", "authorizationUrl"], "oauth.issuer"),
+        (&["oauth", "tokenUrl"], "oauth.issuer"),
+        (&["oauth", "audiences"], "oauth.params"),
+        (&["requestOptions", "caBundlePath"], "tls.ca"),
+    ];
+    let present = unused.into_iter().filter(|(path, _)| lookup(entry, path).is_some());
+    present
+        .map(|(path, ours)| {
+            format!("`{}` is ignored: define the server under `modules`, with `{ours}`", path.join("."))
+        })
+        .collect()
+}
+
 /// Gives the entry our [`KEYS`] in place of the client's. The error is the reason to skip it.
 pub(super) fn use_our_keys(entry: &mut Table) -> Result<(), String> {
     if get(entry, "headersHelper").is_some() {
@@ -101,7 +117,7 @@ fn oauth(entry: &Table) -> Option<Table> {
     let mut oauth = Table::from_iter(get(entry, "scopes").map(|scopes| ("scopes".to_owned(), scopes.clone())));
     let theirs = ["oauth", "auth"].into_iter().find_map(|key| get(entry, key).and_then(as_table));
 
-    for (key, value) in theirs.into_iter().flatten().filter(|(_, value)| !matches!(value.kind, ValueKind::Nil)) {
+    for (key, value) in theirs.into_iter().flatten().filter(|(_, value)| !is_blank(value)) {
         let key = plain(key);
         if let Some((_, ours)) = OAUTH_KEYS.iter().find(|(theirs, _)| *theirs == key) {
             oauth.insert((*ours).to_owned(), value.clone());
@@ -115,6 +131,10 @@ fn oauth(entry: &Table) -> Option<Table> {
     }
     oauth.insert("grant".into(), "authorization_code".into());
     Some(oauth)
+}
+
+fn is_blank(value: &Value) -> bool {
+    matches!(value.kind, ValueKind::Nil) || as_text(value) == Some("")
 }
 
 fn variable_name<'a>(key: &str, value: &'a Value) -> Result<&'a str, String> {

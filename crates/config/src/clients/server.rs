@@ -77,6 +77,7 @@ impl<'a> Server<'a> {
         self.is_remote = remote::is_remote(&self.entry);
         self.refuse_unservable(includes_remote)?;
         if self.is_remote {
+            self.notes.extend(remote::unused_keys(&self.entry));
             remote::use_our_keys(&mut self.entry)?;
         }
         client.adapt(self)?;
@@ -87,7 +88,7 @@ impl<'a> Server<'a> {
         }
 
         let server = if self.is_remote { Some(remote::take_keys(&mut self.entry)?) } else { None };
-        let slips = slips::in_keys(&self.entry);
+        let slips = slips::in_keys(&self.entry, self.is_remote);
         if !self.is_remote && self.get("command").is_none() && !slips.is_empty() {
             return Err(format!("it has no `command` ({})", slips.join("; ")));
         }

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use crate::document::{Table, as_table, get};
 use crate::environment::Environment;
-use crate::keys;
 use crate::template::{Scope, Template};
+use crate::{keys, remote};
 
 /// The keys whose misspellings would change what runs, or what it may do.
 const SPELLED_RIGHT: [&str; 11] = [
@@ -28,12 +28,15 @@ pub(super) fn plain(key: &str) -> String {
 }
 
 /// What to change about each key that the client would ignore, and that was surely meant to count.
-pub(super) fn in_keys(entry: &Table) -> Vec<String> {
+pub(super) fn in_keys(entry: &Table, is_remote: bool) -> Vec<String> {
     let mut slips = Vec::new();
+    let could_use = |key: &str| key != "tools" && (is_remote || (key != "url" && !remote::OWN_KEYS.contains(&key)));
     for key in entry.keys().filter(|key| !SPELLED_RIGHT.contains(&key.as_str())) {
         if let Some(right) = meant(key) {
             slips.push(format!("`{key}` is ignored: write `{right}`"));
-        } else if key != "tools" && keys::MODULE.iter().any(|ours| ours.name == key) {
+        } else if is_remote && matches!(plain(key).as_str(), "header" | "headers") {
+            slips.push(format!("`{key}` is ignored: write `headers`"));
+        } else if could_use(key) && keys::MODULE.iter().any(|ours| ours.name == key) {
             slips.push(format!("`{key}` is ignored in a client's entry: define the server under `modules` to use it"));
         } else if plain(key) == "mcpservers" {
             slips.push(format!("`{key}` is ignored inside a server: move its servers up one level"));

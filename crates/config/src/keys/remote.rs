@@ -1,6 +1,6 @@
 //! The keys of a remote server's `oauth` and `tls`.
 
-use super::Kind::{Choice, List, Text};
+use super::Kind::{Choice, List, Text, Variables};
 use super::{Key, key};
 
 pub(super) const OAUTH: &[Key] = &[
@@ -20,6 +20,7 @@ pub(super) const OAUTH: &[Key] = &[
         "Use only the client's credentials, or only a login. Default: a login if there is one.",
     ),
     key("issuer", Text, "", "The only authorization server to use. Default: the one that the server names."),
+    key("params", Variables, "", "More parameters for the authorization server. An empty value leaves one out."),
     key("redirect_uri", Text, "", "Where a login returns to. Default: /callback on a free port of 127.0.0.1."),
 ];
 

@@ -45,14 +45,13 @@ impl ModuleConfig {
     /// Makes these the settings of a run against `module`'s server. Credentials of its own stay.
     #[doc(hidden)]
     pub fn take_server_of(&mut self, module: &Self) {
-        let (Some(own), Some(theirs)) = (&self.remote, &module.remote) else { return };
-        let remote = theirs.clone().with_credentials_of(own);
-
-        // A `${file:…}` starts at the folder of the file that it is written in.
-        if remote == **theirs {
-            self.dir.clone_from(&module.dir);
+        let (Some(own), Some(mut remote)) = (&self.remote, module.remote.clone()) else { return };
+        if own.has_credentials() {
+            remote.take_credentials_of(own, &self.dir);
         }
-        self.remote = Some(Box::new(remote));
+
+        self.remote = Some(remote);
+        self.dir.clone_from(&module.dir);
         self.launch.variables.extend(module.launch.variables.clone());
     }
 }

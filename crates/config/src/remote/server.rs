@@ -51,6 +51,23 @@ pub struct OAuth {
     pub grant: Option<Grant>,
     pub issuer: Option<String>,
     pub redirect_uri: Option<String>,
+    params: Vec<(String, String)>,
+}
+
+impl OAuth {
+    /// Whether the client can get tokens without a person.
+    pub fn has_own_credentials(&self) -> bool {
+        (self.client_secret.is_some() || self.private_key.is_some()) && self.grant != Some(Grant::AuthorizationCode)
+    }
+
+    /// The parameters of a request to the authorization server, with the operator's laid over them.
+    pub fn with_params<'a>(&'a self, mut own: Vec<(&'a str, String)>) -> Vec<(&'a str, String)> {
+        own.retain(|(name, _)| self.params.iter().all(|(other, _)| other != name));
+        own.extend(
+            self.params.iter().filter(|(_, value)| !value.is_empty()).map(|(name, value)| (&**name, value.clone())),
+        );
+        own
+    }
 }
 
 impl Server {
@@ -162,6 +179,13 @@ impl OAuthSettings {
             Ok::<_, String>(url)
         };
 
+        let mut params = Vec::new();
+        for (name, template) in &self.params {
+            let value =
+                text(template, scope, secrets).map_err(|problem| format!("{}: {problem}", join("params", name)))?;
+            params.push((name.clone(), value));
+        }
+
         let private_key = self.private_key.as_ref().map(|path| read_pem(path, scope)).transpose();
         let oauth = OAuth {
             client_id: value("client_id", &self.client_id)?,
@@ -171,6 +195,7 @@ impl OAuthSettings {
             grant: self.grant,
             issuer: url("issuer", &self.issuer)?,
             redirect_uri: url("redirect_uri", &self.redirect_uri)?,
+            params,
         };
         secrets.extend(oauth.client_secret.clone());
         Ok(oauth)
@@ -202,7 +227,8 @@ fn header_value(name: &str, template: &Template, scope: Scope, secrets: &mut Vec
 
 /// The parts of a URL's path and query that may be keys, as they are sent and as a server reads them.
 fn secrets_in(url: &Url) -> Vec<String> {
-    let segments = url.path().split('/').filter(|segment| segment.len() >= SECRET_FROM);
+    let is_words = |segment: &str| segment.bytes().all(|byte| byte.is_ascii_lowercase() || b"-_.".contains(&byte));
+    let segments = url.path().split('/').filter(|segment| segment.len() >= SECRET_FROM && !is_words(segment));
     let pairs = url.query().unwrap_or_default().split('&').map(|pair| pair.split_once('=').unwrap_or(("", pair)));
     let values = pairs.filter(|(name, value)| looks_secret(name) || value.len() >= SECRET_FROM).map(|(_, value)| value);
     segments.chain(values).flat_map(|part| [part.to_owned(), decoded(part)]).collect()

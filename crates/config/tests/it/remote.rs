@@ -90,3 +90,13 @@ fn a_token_that_a_bundle_would_inherit_is_warned_of() {
     let config = site.load("m.toml", &format!("{URL}headers.X-Key = '${{TOKEN}}'\n[modules.shop]\ncommand = 'x'"));
     assert_eq!(config.warnings(), ["desk's ${TOKEN} is also inherited by shop: set inherit_env = false there"]);
 }
+
+#[test]
+fn a_variable_replaces_a_header_whatever_its_case() {
+    let site = Site::new(&[
+        ("MESH_TOOLS_MODULES__DESK__HEADERS__X_API_KEY", "new"),
+        ("MESH_TOOLS_MODULES__DESK__HEADERS__X_TEAM", "a"),
+    ]);
+    let config = site.load("m.toml", &format!("{URL}headers.x-api-key = 'old'"));
+    assert_eq!(headers(&site.server(&config, "desk")), ["X-TEAM: a", "x-api-key: new"]);
+}

@@ -14,8 +14,8 @@ pub(crate) struct Challenge {
 }
 
 impl Challenge {
-    /// `None` if the response is not about the token.
-    pub(crate) fn of(response: &Response) -> Option<Self> {
+    /// `None` if the response is not about the token. A plain 403 is so only if `any_refusal` says.
+    pub(crate) fn of(response: &Response, any_refusal: bool) -> Option<Self> {
         let status = response.status();
         if status != StatusCode::UNAUTHORIZED && status != StatusCode::FORBIDDEN {
             return None;
@@ -23,7 +23,7 @@ impl Challenge {
 
         let values = response.headers().get_all(WWW_AUTHENTICATE).iter().filter_map(|value| value.to_str().ok());
         let challenge = values.filter_map(Self::parse).next().unwrap_or_default();
-        (status == StatusCode::UNAUTHORIZED || challenge.lacks_scope).then_some(challenge)
+        (status == StatusCode::UNAUTHORIZED || challenge.lacks_scope || any_refusal).then_some(challenge)
     }
 
     fn parse(header: &str) -> Option<Self> {

@@ -1,7 +1,7 @@
 //! The requests that OAuth makes. None has the module's headers, and none goes over plain HTTP unless the module does.
 
+use crate::error_response::ErrorResponse;
 use crate::http::{self, Http, MOST_REDIRECTS};
-use crate::refusal::Refusal;
 use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderValue};
 use reqwest::{Method, Response};
 use serde_json::Value;
@@ -80,7 +80,7 @@ impl Documents {
     }
 
     pub(super) async fn refused(&self, url: &Url, response: Response) -> String {
-        format!("{} {}", self.shown(url), Refusal::read(response).await.describe())
+        format!("{} {}", self.shown(url), ErrorResponse::read(response).await.describe())
     }
 
     /// The address of the server's metadata has the server's path in it.

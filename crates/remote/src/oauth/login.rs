@@ -1,7 +1,7 @@
 //! A person's login: OAuth's authorization code flow, with PKCE.
 
 use super::challenge::Challenge;
-use super::client::{AUTH_METHODS, Client, Proof};
+use super::client::{AUTH_METHODS, Client, Proof, SecretIn};
 use super::discovery::{Authority, covers};
 use super::documents::Documents;
 use super::redirect::{self, Redirect};
@@ -73,11 +73,15 @@ impl Login {
         let mut request = asker
             .authorize_url(CsrfToken::new_random)
             .set_pkce_challenge(pkce)
-            .add_scopes(scopes.iter().cloned().map(Scope::new))
-            .add_extra_param("resource", &client.resource);
+            .add_scopes(scopes.iter().cloned().map(Scope::new));
+
+        let mut own = vec![("resource", client.resource.clone())];
         if scopes.iter().any(|scope| scope == OFFLINE_ACCESS) {
             // OpenID Connect grants that scope only so.
-            request = request.add_extra_param("prompt", "consent");
+            own.push(("prompt", "consent".to_owned()));
+        }
+        for (name, value) in oauth.with_params(own) {
+            request = request.add_extra_param(name.to_owned(), value);
         }
         let (url, state) = request.url();
 
@@ -116,7 +120,7 @@ impl Login {
     }
 
     /// Exchanges the redirect's code for tokens, and stores them. Says whether they can be refreshed.
-    pub async fn finish(self, redirect: &str) -> Result<bool, String> {
+    pub async fn finish(mut self, redirect: &str) -> Result<bool, String> {
         if !self.recognizes(redirect) {
             return Err("that is not the redirect of this login".into());
         }
@@ -137,9 +141,9 @@ impl Login {
         }
 
         let code = redirect.get("code").ok_or("the redirect has no code")?.to_owned();
-        let proof = Proof::Code { code, verifier: self.verifier, redirect_uri: self.redirect_uri };
+        let proof = Proof::Code { code, verifier: self.verifier.into_secret(), redirect_uri: self.redirect_uri };
         let issued =
-            self.client.request(&self.documents, &self.oauth, proof).await.map_err(|error| error.to_string())?;
+            self.client.first_request(&self.documents, &self.oauth, &proof).await.map_err(|error| error.to_string())?;
 
         let can_refresh = issued.refresh_token.is_some();
         let _lock = self.file.lock().await?;
@@ -169,7 +173,7 @@ async fn provoke_challenge(documents: &Documents, server: &Server) -> Result<Cha
         } else if !is_get && matches!(response.status().as_u16(), 404 | 405) {
             is_get = true;
         } else {
-            return Ok(Challenge::of(&response).unwrap_or_default());
+            return Ok(Challenge::of(&response, true).unwrap_or_default());
         }
     }
     Err(format!("{} redirected more than {MOST_REDIRECTS} times", server.origin()))
@@ -217,7 +221,7 @@ async fn register(
     let advice = |why| format!("cannot register a client: {why}; register one there yourself, and set oauth.client_id");
     let endpoint = authority.endpoint(documents, "registration_endpoint").map_err(advice)?;
 
-    let mut methods = ["none", "client_secret_basic", "client_secret_post"].into_iter();
+    let mut methods = ["none", "client_secret_post", "client_secret_basic"].into_iter();
     let method = methods.find(|method| authority.supports(AUTH_METHODS, method) != Some(false)).unwrap_or("none");
     let mut request = json!({
         "client_name": "mesh-tools",
@@ -237,7 +241,7 @@ async fn register(
     Ok(Client {
         is_dynamic: true,
         secret: given["client_secret"].as_str().filter(|_| method != "none").map(str::to_owned),
-        posts_secret: method == "client_secret_post",
+        secret_in: if method == "client_secret_post" { SecretIn::Body } else { SecretIn::Header },
         ..Client::registered(documents, authority, id)?
     })
 }

@@ -11,7 +11,7 @@ use url::{Host, Url};
 const DONE: &str = "mesh-tools has your answer. You can close this page and go back to the terminal.";
 const NOT_OURS: &str = "This is not the login that mesh-tools is waiting for.";
 
-/// Returns the redirect URI, and a listener on it if it leads to this machine.
+/// Returns the redirect URI, and a listener on it if there can be one.
 pub(super) async fn bind(configured: Option<&str>) -> Result<(String, Option<TcpListener>), String> {
     let Some(uri) = configured else {
         let failed = |error| format!("cannot listen for the login's redirect: {error}");
@@ -27,8 +27,8 @@ pub(super) async fn bind(configured: Option<&str>) -> Result<(String, Option<Tcp
         Some(Host::Ipv6(address)) => address.into(),
         _ => Ipv4Addr::LOCALHOST.into(),
     };
-    let listener = TcpListener::bind((address, url.port().unwrap_or(80))).await;
-    Ok((uri.to_owned(), Some(listener.map_err(|error| format!("cannot listen on {uri}: {error}"))?)))
+    // If the port is taken, the redirect can still be pasted.
+    Ok((uri.to_owned(), TcpListener::bind((address, url.port().unwrap_or(80))).await.ok()))
 }
 
 /// The parameters of a redirect.

@@ -1,6 +1,7 @@
 //! A module's login in the state folder: one JSON file that only its owner can read. Its format is 1.
 
-use super::client::{Client, Issued};
+use super::client::Client;
+use super::token::Issued;
 use mesh_process::with_files;
 use serde::{Deserialize, Serialize};
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
@@ -141,7 +142,7 @@ mod tests {
 
     const FORMAT_1: &str = r#"{"format": 1, "scopes": ["read"],
         "client": {"issuer": "https://id.example.com", "token_endpoint": "https://id.example.com/token",
-            "resource": "https://example.com/mcp", "id": "c", "is_dynamic": true, "secret": "s", "posts_secret": false},
+            "resource": "https://example.com/mcp", "id": "c", "is_dynamic": true, "secret": "s", "secret_in": "header"},
         "issued": {"access_token": "a", "refresh_token": "r", "issued_at": 1798500000000, "expires_in": 3600}}"#;
 
     #[test]

@@ -10,7 +10,7 @@ use crate::prepare::Prepared;
 use crate::secrets::Secrets;
 use crate::transport::{Endpoint, HttpEndpoint, HttpTransport};
 use bytes::Bytes;
-use mesh_config::Start;
+use mesh_config::{Start, Swap};
 use mesh_mcp::{Arguments, RpcError, json};
 use mesh_remote::{Fault, FaultKind, Link};
 use std::io::{self, IoSlice};
@@ -21,8 +21,8 @@ use std::time::{Duration, Instant};
 
 /// In characters. The server's own words come last, and are what is cut.
 const LONGEST_CAUSE: usize = 1000;
-/// A connection that fails costs next to nothing, so a server that is away is looked for this often at least.
-const LONGEST_PAUSE_WHILE_AWAY: Duration = Duration::from_secs(5);
+/// A connection that fails costs next to nothing, so this is the pause between starts while a server is away.
+const WHILE_AWAY: RangeInclusive<Duration> = Duration::ZERO..=Duration::from_secs(5);
 /// A server that drops each session at once is sent a new one no more often than this, unless calls need it.
 const SHORTEST_SESSION: Duration = Duration::from_secs(5);
 /// As much of a `Retry-After` as the next start waits.
@@ -37,7 +37,7 @@ impl ChildTask {
         let session = Session::new(self, &prepared, Omit::default(), Some(&link));
         let server = format!("{}'s server at {origin}", self.shared.name);
         let inner = ChildEndpoint::new(self, secrets);
-        let mut endpoint = RemoteEndpoint { inner, task: self, secrets, server, retry_after: None };
+        let mut endpoint = RemoteEndpoint { inner, task: self, secrets, server, pause: None };
         let mut transport = HttpTransport::new(link.clone());
 
         let until = async {
@@ -50,39 +50,47 @@ impl ChildTask {
         let ending = transport.run(&mut endpoint, until).await;
         self.dispatcher.with(|dispatcher| dispatcher.mark_broken(self.id));
 
-        let (cause, fault) = match &ending {
-            Ok(None) => (endpoint.describe("was left"), None),
-            Ok(Some(reason)) => (endpoint.describe(&reason.to_string()), None),
-            Err(fault) => (endpoint.describe(&fault.cause), Some(fault.kind)),
-        };
-        let has_started = session.awaited_method().is_none();
-        if has_started && fault == Some(FaultKind::Stale) {
-            *self.shared.session_lost_at.lock() = Some(Instant::now());
-        }
-        if has_started && fault == Some(FaultKind::Loop) {
-            // Its tools are the mesh's own, and must not be passed round again.
-            self.report(ChildEvent::ToolsChanged(Arc::default()));
-        }
-
-        // The next session may begin while this one's last calls are answered.
-        let pause = endpoint.pause_after(fault);
-        self.report(ChildEvent::Lost(Lost { cause: cause.clone(), pause, ..Lost::default() }));
-        if fault.is_some() {
-            if has_started {
-                self.reopen(opened + SHORTEST_SESSION);
+        match ending {
+            Ok(reason) => {
+                let cause = endpoint.describe(&reason.as_ref().map_or("was left".to_owned(), ToString::to_string));
+                self.fail_open_calls(&cause, reason.is_none());
+                self.report(ChildEvent::Lost(Lost { cause, pause: endpoint.pause, ..Lost::default() }));
+                transport.close().await;
             }
-            transport.finish_calls(&mut endpoint).await;
+            Err(fault) => {
+                if session.awaited_method().is_none() {
+                    self.prepare_successor(fault.kind, opened);
+                }
+                self.wind_down(transport, endpoint, fault).await;
+            }
         }
-        self.fail_open_calls(&cause, matches!(ending, Ok(None)));
+    }
 
-        if !matches!(fault, Some(FaultKind::Unreachable | FaultKind::Unauthorized | FaultKind::Stale)) {
+    /// For a session that the server's side has ended. The next may begin while this one's last calls are answered.
+    async fn wind_down(&self, mut transport: HttpTransport, mut endpoint: RemoteEndpoint<'_>, fault: Fault) {
+        let (cause, is_loop) = (endpoint.describe(&fault.cause), fault.kind == FaultKind::Loop);
+        let pause = Some(WHILE_AWAY).filter(|_| fault.kind == FaultKind::Unreachable);
+        self.report(ChildEvent::Lost(Lost { cause, pause, is_loop, ..Lost::default() }));
+        if self.config().swap == Swap::StopFirst {
+            // Its successor waits for this, and the server no longer has it.
+            self.report(ChildEvent::Gone);
+        }
+
+        transport.finish_calls(&mut endpoint).await;
+        let unanswered = format!("did not answer before its session ended: it {}", fault.cause);
+        self.fail_open_calls(&endpoint.describe(&unanswered), false);
+        if is_loop {
             transport.close().await;
         }
     }
 
     /// Unlike a crash, the end of a session is routine. A module that is always on gets another without waiting for a
     /// call, so that it goes on hearing the server, and its state shows whether the server is there.
-    fn reopen(&self, not_before: Instant) {
+    fn prepare_successor(&self, kind: FaultKind, opened: Instant) {
+        if kind == FaultKind::Stale {
+            *self.shared.session_lost_at.lock() = Some(Instant::now());
+        }
+
         let config = self.config();
         if config.start == Start::Lazy || config.idle_timeout.is_some() {
             return;
@@ -90,7 +98,7 @@ impl ChildTask {
 
         let shared = Arc::downgrade(&self.shared);
         tokio::spawn(async move {
-            tokio::time::sleep_until(not_before.into()).await;
+            tokio::time::sleep_until((opened + SHORTEST_SESSION).into()).await;
             if let Some(shared) = shared.upgrade() {
                 shared.send(Command::Demand);
             }
@@ -104,8 +112,8 @@ struct RemoteEndpoint<'a> {
     secrets: &'a Secrets,
     /// How a cause begins.
     server: String,
-    /// What the server has last said to a request of the node's own.
-    retry_after: Option<Duration>,
+    /// Bounds on the wait before another start, from how a request of the node's own has failed.
+    pause: Option<RangeInclusive<Duration>>,
 }
 
 impl RemoteEndpoint<'_> {
@@ -134,19 +142,11 @@ impl RemoteEndpoint<'_> {
             | FaultKind::Loop => FailureKind::Unavailable.with(cause),
         }
     }
-
-    /// The bounds on the wait before another start, if this one has failed.
-    fn pause_after(&self, fault: Option<FaultKind>) -> Option<RangeInclusive<Duration>> {
-        if fault == Some(FaultKind::Unreachable) {
-            return Some(Duration::ZERO..=LONGEST_PAUSE_WHILE_AWAY);
-        }
-        Some(self.retry_after?.min(LONGEST_RETRY_AFTER)..=LONGEST_RETRY_AFTER)
-    }
 }
 
 impl HttpEndpoint for RemoteEndpoint<'_> {
-    fn deadline(&self, id: u64) -> Option<Instant> {
-        self.task.dispatcher.with(|dispatcher| dispatcher.deadline_of(self.task.id, id))
+    fn wait_until(&self, id: u64) -> Option<Instant> {
+        self.task.dispatcher.with(|dispatcher| dispatcher.wait_until(self.task.id, id))
     }
 
     fn receive_related(&mut self, line: Bytes, related: Option<u64>) {
@@ -155,27 +155,32 @@ impl HttpEndpoint for RemoteEndpoint<'_> {
         self.inner.receive(line);
     }
 
-    fn fail(&mut self, id: Option<u64>, message: Bytes, fault: &Fault) {
-        let (child, failure) = (self.task.id, self.failure(fault));
-        let Some(id) = id else {
-            return self.task.shared.log.mistake(&format!("a notification or an answer was not delivered: {failure}"));
-        };
+    fn fail(&mut self, id: u64, request: &Bytes, fault: &Fault) {
+        // Whatever refuses a request is not wedged.
+        self.inner.note_input();
 
+        let (child, failure) = (self.task.id, self.failure(fault));
+        let again = if fault.kind == FaultKind::Stale { arguments_in(request) } else { None };
         let other = self.task.dispatcher.with(|dispatcher| {
             if fault.kind.ends_session() {
                 dispatcher.mark_broken(child);
             }
-            let again = if fault.kind == FaultKind::Stale { arguments_in(&message) } else { None };
             dispatcher.fail_sent(child, id, failure, again)
         });
 
         // A fault that ends the session is the better cause, and is reported as that.
-        if let Some(Waiter::Node(waiter)) = other.filter(|_| !fault.kind.ends_session()) {
-            if let FaultKind::Busy(retry_after) = fault.kind {
-                self.retry_after = retry_after;
-            }
-            let _ = waiter.send(Err(RpcError::read(&json::quote(&self.shown(&format!("it {}", fault.cause))))));
+        let Some(Waiter::Node(waiter)) = other.filter(|_| !fault.kind.ends_session()) else { return };
+        match fault.kind {
+            FaultKind::Busy(Some(wait)) => self.pause = Some(wait.min(LONGEST_RETRY_AFTER)..=LONGEST_RETRY_AFTER),
+            // Most likely a proxy answers for a server that is away.
+            FaultKind::Failed => self.pause = Some(WHILE_AWAY),
+            _ => {}
         }
+        let _ = waiter.send(Err(RpcError::read(&json::quote(&self.shown(&format!("it {}", fault.cause))))));
+    }
+
+    fn warn(&mut self, text: &str) {
+        self.task.shared.log.mistake(&self.shown(&format!("its server {text}")));
     }
 }
 

@@ -353,5 +353,5 @@ impl Peer for Session<'_> {
 }
 
 fn same_tools(old: &Listing, new: &Listing) -> bool {
-    old.sources == new.sources && serde_json::to_string(old).ok() == serde_json::to_string(new).ok()
+    serde_json::to_string(old).ok() == serde_json::to_string(new).ok()
 }

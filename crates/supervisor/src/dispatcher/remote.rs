@@ -9,10 +9,10 @@ use std::time::Instant;
 
 impl Dispatcher {
     /// Until when the request with this number may wait for its server, if it is a caller's.
-    pub(crate) fn deadline_of(&mut self, id: Generation, number: u64) -> Option<Instant> {
+    pub(crate) fn wait_until(&mut self, id: Generation, number: u64) -> Option<Instant> {
         let config = self.config.clone();
         match self.connection(id)?.waiter_mut(number)? {
-            // Its lease has been checked just now, and may not last.
+            // Its lease has been checked just now, and may not last, so its time is already up.
             Waiter::Call(request) if exclusive_seat(&config, &request.tool).is_some() => Some(request.clock.arrived),
             Waiter::Call(request) => Some(request.clock.deadline()),
             Waiter::Node(_) => None,

@@ -2,7 +2,7 @@
 
 use super::Endpoint;
 use bytes::{Bytes, BytesMut};
-use mesh_remote::{Event, Fault, Link, Session};
+use mesh_remote::{Event, Fault, HttpSession, Link};
 use std::future::poll_fn;
 use std::io::IoSlice;
 use std::sync::Arc;
@@ -11,23 +11,26 @@ use std::time::Instant;
 
 /// What HTTP adds to an [`Endpoint`].
 pub(crate) trait HttpEndpoint: Endpoint {
-    /// The deadline of the request with this id, if it is a caller's.
-    fn deadline(&self, id: u64) -> Option<Instant>;
+    /// How long the request with this id may wait for a connection, if it is a caller's.
+    fn wait_until(&self, id: u64) -> Option<Instant>;
 
     /// Takes a message that came on the stream of the request `related`, or on none.
     fn receive_related(&mut self, line: Bytes, related: Option<u64>);
 
-    /// A message that was sent has failed. `id` is that of a request.
-    fn fail(&mut self, id: Option<u64>, message: Bytes, fault: &Fault);
+    /// The request with this id will get no response.
+    fn fail(&mut self, id: u64, request: &Bytes, fault: &Fault);
+
+    /// `text` follows "the server".
+    fn warn(&mut self, text: &str);
 }
 
 pub(crate) struct HttpTransport {
-    session: Session,
+    session: HttpSession,
 }
 
 impl HttpTransport {
     pub(crate) fn new(link: Arc<Link>) -> Self {
-        Self { session: Session::new(link) }
+        Self { session: HttpSession::new(link) }
     }
 
     /// Moves messages until a fault ends the session, or `until` finishes.
@@ -62,22 +65,22 @@ impl HttpTransport {
         while endpoint.poll_ready(cx).is_ready() {
             let Poll::Ready(event) = self.session.poll_event(cx) else { break };
             match event {
-                Some(Event::Message { line, related }) => endpoint.receive_related(line, related),
-                Some(Event::Failed { id, message, fault }) => {
-                    endpoint.fail(id, message, &fault);
+                Event::Message { line, related } => endpoint.receive_related(line, related),
+                Event::Failed { id, request, fault } => {
+                    endpoint.fail(id, &request, &fault);
                     if fault.kind.ends_session() {
                         return Poll::Ready(fault);
                     }
                 }
-                Some(Event::Ended(fault)) => return Poll::Ready(fault),
-                None => {}
+                Event::Warning(text) => endpoint.warn(&text),
+                Event::Ended(fault) => return Poll::Ready(fault),
             }
         }
 
-        while self.session.has_room()
+        while self.session.poll_room(cx).is_ready()
             && let Some(message) = next_message(cx, endpoint)
         {
-            self.session.send(message, |id| endpoint.deadline(id));
+            self.session.send(message, |id| endpoint.wait_until(id));
         }
         Poll::Pending
     }

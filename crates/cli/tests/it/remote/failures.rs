@@ -1,11 +1,15 @@
 //! Every way that a request to a remote server can fail: its kind, its cause, and that it is sent only once.
 
-use super::mock::{Mock, Response, event, json_body, status, stream};
+use super::mock::{Mock, Request, Response, event, json_body, status, stream};
 use super::{desk, serve, start_error};
 use crate::{assert_says, mesh, site};
-use mesh_testkit::{Bus, Port, json};
+use mesh_testkit::{Bus, Port, Value, json};
 
 const PAGE: &str = "<!DOCTYPE html><html><head><TITLE>Try\nlater</TITLE></head><body>…</body></html>";
+
+fn about_session(request: &Request) -> Value {
+    json!({"jsonrpc": "2.0", "id": request.body["id"], "error": {"code": -32000, "message": "sold, but the session is open"}})
+}
 
 #[tokio::test]
 async fn a_call_that_fails_is_sent_once_and_told_why() {
@@ -22,6 +26,9 @@ async fn a_call_that_fails_is_sent_once_and_told_why() {
             "large body" => json_body(200, &request.answer("x".repeat(5000).into())),
             "large event" => stream(&["id: 1\n\n".into(), event(&request.answer("x".repeat(5000).into()))]).1,
             "see other" => status(303, &["Location: /result"], ""),
+            "slow handler" => status(408, &[], ""),
+            "own 400" => json_body(400, &about_session(request)),
+            "own 404" => json_body(404, &about_session(request)),
             "limited" => status(429, &["Retry-After: 7"], "slow down"),
             "forbidden" => json_body(403, &json!({"message": "not your desk"})),
             "stopping" => json_body(503, &error(request.body["id"].clone())),
@@ -49,6 +56,9 @@ async fn a_call_that_fails_is_sent_once_and_told_why() {
         ("large body", "exited", "larger than max_message (4.0 KiB)"),
         ("large event", "exited", "larger than max_message (4.0 KiB)"),
         ("see other", "exited", "303 See Other"),
+        ("slow handler", "exited", "408 Request Timeout"),
+        ("own 400", "tool_error", "sold, but"),
+        ("own 404", "tool_error", "sold, but"),
         ("limited", "busy", "429 Too Many Requests (Retry-After: 7s): slow down"),
         ("forbidden", "unavailable", "403 Forbidden: not your desk"),
         ("stopping", "unavailable", "503 Service Unavailable: no luck"),

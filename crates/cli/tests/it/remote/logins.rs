@@ -1,11 +1,12 @@
 //! `mesh-tools login`, with npm's oidc-provider and another mesh's gateway as the server.
 
-use super::mock::Mock;
+use super::mock::{Mock, holding, next};
 use super::{desk, fixture, start_error};
 use crate::{assert_says, mesh, site};
 use mesh_testkit::{Bus, Node, Port, Running, Site, Value, eventually, json, module, repository};
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
+use std::time::SystemTime;
 use std::{fs, path::Path};
 
 const LOGIN_FILE: &str = "state/logins/desk.json";
@@ -125,11 +126,54 @@ async fn two_nodes_refresh_one_login_in_turn_until_it_is_refused() {
     assert_says(start_error(&node, "desk").await, &["needs a login", "invalid_grant", "mesh-tools login desk"]);
 }
 
+/// Stores a login whose token is in the last quarter of its life.
+fn store_login(site: &Site, server: &Mock) {
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64;
+    let endpoint = server.origin() + "/token";
+    let client = json!({"issuer": "-", "token_endpoint": endpoint, "resource": server.url(), "id": "c", "is_dynamic": true, "secret_in": "header"});
+    let issued = json!({"access_token": "old-access", "refresh_token": "old-refresh", "issued_at": now - 800_000, "expires_in": 1000});
+    site.write(LOGIN_FILE, json!({"format": 1, "scopes": [], "client": client, "issued": issued}).to_string());
+}
+
+#[tokio::test]
+async fn a_command_does_not_exit_in_the_middle_of_a_refresh() {
+    let ((server, mut held), site) = (holding(|request| request.target == "/token").await, site());
+    site.configure(&desk(&server.url(), ""));
+    store_login(&site, &server);
+
+    let inspect = site.spawn(&["inspect", "-c", "mesh.toml", "--name", "desk"]);
+    let (_, answer) = next(&mut held).await;
+    server.await_requests(1, |request| request.verb == "DELETE").await;
+    answer.send(json!({"access_token": "new-access", "refresh_token": "new-refresh"}).to_string()).unwrap();
+    drop(answer);
+
+    inspect.finish().await.ok();
+    assert_eq!(stored(&site)["issued"]["refresh_token"], "new-refresh");
+}
+
+#[tokio::test]
+async fn a_scenario_with_credentials_of_its_own_does_not_run_under_the_login() {
+    let (server, bus) = (Mock::start(|_| None).await, Bus::start().await);
+    let site = site().on(&bus);
+    store_login(&site, &server);
+    site.write("url", server.url());
+    site.write("checks/key", "key-for-tests");
+    site.write("checks/scenario.toml", "[bundle]\nheaders.X-Key = '${file:key}'\n[[steps]]\ncall = 'echo'\n");
+
+    let node = site.serve(&desk("${file:url}", "verify = 'checks/scenario.toml'")).await;
+    node.call("desk.echo", json!({})).await.ok();
+    let used: Vec<_> =
+        server.calls().iter().map(|call| [call.header("x-key"), call.header("authorization")].concat()).collect();
+    assert_eq!(used, ["key-for-tests", "Bearer old-access"]);
+}
+
 #[tokio::test]
 async fn a_login_that_cannot_apply_says_why() {
     let site = site();
     let url = format!("http://127.0.0.1:{}/mcp", Port::free().number());
-    site.configure(&(desk(&url, "headers.Authorization = 'Bearer abc'") + &module("shop", &[], "")));
+    let modules = desk(&url, "headers.Authorization = 'Bearer abc'") + &module("shop", &[], "");
+    site.configure(&format!("include = 'mcp.json'\n{modules}"));
+    site.write("mcp.json", json!({"mcpServers": {"desk": {"url": url}}}).to_string());
 
     let login = async |module: &str, code: i32| site.cli(&["login", module, "-c", "mesh.toml"]).await.failed(code);
     assert_says(login("desk", 1).await, &["header Authorization"]);

@@ -1,10 +1,13 @@
 //! Meshes that serve each other's gateways.
 
-use super::start_error;
+use super::mock::{Mock, status};
+use super::{serve, start_error};
 use crate::gateway_http::listen;
 use crate::team::reload;
 use crate::{assert_says, mesh};
 use mesh_testkit::{Port, eventually, json, module};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 const LOOP: &str = "508 Loop Detected: this gateway serves that node's own modules";
 
@@ -60,6 +63,19 @@ async fn the_link_that_would_close_a_circle_of_meshes_is_refused() {
     // One module of that gateway leads nowhere else.
     reload(last, &(shop.clone() + &remote("next", &format!("{}/shop", meshes[0].1)))).await;
     assert_eq!(last.call("next.echo", json!({"n": 2})).await.ok(), json!({"n": 2}));
+}
+
+#[tokio::test]
+async fn a_module_that_is_refused_at_its_start_keeps_no_tools() {
+    let is_loop = Arc::new(AtomicBool::new(false));
+    let checked = is_loop.clone();
+    let gateway = Mock::start(move |_| status(508, &["Mesh-Sources: 0"], "").filter(|_| checked.load(Relaxed))).await;
+    let (_bus, node) = serve(&gateway.url(), "idle_timeout = '100ms'").await;
+    assert_says(node.await_state("desk", "idle").await.to_string(), &["echo"]);
+
+    is_loop.store(true, Relaxed);
+    assert_says(node.call("desk.echo", json!({})).await.failure("unavailable"), &["508"]);
+    assert!(!node.entry("desk").await.to_string().contains("echo"));
 }
 
 #[tokio::test]

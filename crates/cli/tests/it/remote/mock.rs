@@ -1,11 +1,11 @@
 //! An HTTP server that speaks MCP with sessions, except where a test's script says otherwise.
 
-use mesh_testkit::{Port, Value, eventually, json};
+use mesh_testkit::{Port, Value, eventually, json, soon};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::mpsc;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::{JoinHandle, JoinSet};
 
 #[derive(Clone, Debug)]
@@ -46,7 +46,7 @@ pub(super) enum Response {
     /// A status, lines of headers and a body.
     Whole(u16, String, String),
     /// An event stream, which ends with its channel.
-    Stream(mpsc::UnboundedReceiver<String>),
+    Stream(UnboundedReceiver<String>),
     HangUp,
 }
 
@@ -59,8 +59,8 @@ pub(super) fn json_body(code: u16, body: &Value) -> Option<Response> {
 }
 
 /// A stream that begins with these events, and ends when the sender is dropped.
-pub(super) fn stream(events: &[String]) -> (mpsc::UnboundedSender<String>, Option<Response>) {
-    let (sender, receiver) = mpsc::unbounded_channel();
+pub(super) fn stream(events: &[String]) -> (UnboundedSender<String>, Option<Response>) {
+    let (sender, receiver) = unbounded_channel();
     events.iter().for_each(|event| sender.send(event.clone()).unwrap());
     (sender, Some(Response::Stream(receiver)))
 }
@@ -221,4 +221,24 @@ async fn read(connection: &mut BufReader<TcpStream>) -> Option<Request> {
     let text = String::from_utf8(body).unwrap();
     let body = serde_json::from_str(&text).unwrap_or_default();
     Some(Request { verb: words.next()?, target: words.next()?, headers, text, body })
+}
+
+/// The requests that a script has picked, each with the stream that the test answers it on.
+pub(super) type Held = UnboundedReceiver<(Request, UnboundedSender<String>)>;
+
+pub(super) async fn holding(which: impl Fn(&Request) -> bool + Send + 'static) -> (Mock, Held) {
+    let (found, held) = unbounded_channel();
+    let script = move |request: &Request| {
+        let (events, response) = Some(stream(&[])).filter(|_| which(request))?;
+        found.send((request.clone(), events)).ok().and(response)
+    };
+    (Mock::start(script).await, held)
+}
+
+pub(super) fn is_held(request: &Request) -> bool {
+    request.arguments()["hold"] == true
+}
+
+pub(super) async fn next(held: &mut Held) -> (Request, UnboundedSender<String>) {
+    soon("the server has the request", held.recv()).await.unwrap()
 }

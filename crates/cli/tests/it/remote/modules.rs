@@ -1,6 +1,6 @@
 //! A URL is a module like any other.
 
-use super::mock::{Mock, json_body};
+use super::mock::{Mock, Request, json_body, status};
 use super::{desk, serve};
 use crate::gateway_clients::{SDK_2, run_script};
 use crate::gateway_http::listen;
@@ -119,7 +119,7 @@ async fn check_warns_of_credentials_over_plain_http_and_sends_nothing() {
         ("http://ann:secret@desk.test/mcp", "", true),
         ("http://desk.test/mcp?api_key=abc", "", true),
         ("http://desk.test/mcp", "isolate = 'caller'\nheaders.X-Key = '${file:keys/${caller}}'", true),
-        ("http://desk.test/mcp", "headers.X-Region = 'north'", false),
+        ("http://desk.test/streamable-http-mcp", "headers.X-Region = 'north'", false),
         ("https://desk.test/mcp", key, false),
         (&server.url(), key, false),
     ] {
@@ -127,4 +127,17 @@ async fn check_warns_of_credentials_over_plain_http_and_sends_nothing() {
         assert_eq!(said.contains("plain HTTP"), is_warned, "{url} {keys}: {said}");
     }
     assert_eq!(server.requests(|_| true).len(), 0);
+}
+
+#[tokio::test]
+async fn a_server_that_has_failed_its_scenario_is_examined_again() {
+    let mut is_first = true;
+    let script =
+        move |request: &Request| status(502, &[], "").filter(|_| request.is_call() && std::mem::take(&mut is_first));
+    let (server, bus) = (Mock::start(script).await, Bus::start().await);
+    let site = site().on(&bus);
+    site.write("scenario.toml", "[[steps]]\ncall = 'echo'\n");
+
+    site.serve(&desk(&server.url(), "verify = 'scenario.toml'")).await.await_state("desk", "ready").await;
+    assert_eq!(server.calls().len(), 2);
 }

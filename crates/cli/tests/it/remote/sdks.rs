@@ -140,7 +140,9 @@ impl Load {
     }
 }
 
-async fn restart_under_load(language: &str, mode: &str) {
+/// No call may be lost but those that were at the server, or on their way to it, when it went: each is `exited`, and a
+/// kill costs each caller at most one. A server that stops gracefully may close a connection under a second call too.
+async fn restart_under_load(language: &str, mode: &str, signal: Signal) {
     let (bus, port, load) = (Bus::start().await, Port::free(), Load::default());
     let site = site().on(&bus);
     let first = start(&site, language, mode, &port, &[]).await;
@@ -150,9 +152,11 @@ async fn restart_under_load(language: &str, mode: &str) {
 
     let restart = async {
         load.await_more().await;
-        // While the kernel closes a dying server's sockets one by one, the rest still take calls.
-        node.process().signal(Signal::STOP);
-        first.end(Signal::KILL).await;
+        if signal == Signal::KILL {
+            // While the kernel closes a dying server's sockets one by one, the rest still take calls.
+            node.process().signal(Signal::STOP);
+        }
+        first.end(signal).await;
         node.process().signal(Signal::CONT);
 
         let second = start(&site, language, mode, &port, &[]).await;
@@ -169,7 +173,7 @@ async fn restart_under_load(language: &str, mode: &str) {
     assert!(load.answered.borrow().is_subset(&distinct), "{mode}");
 
     let lost = load.lost.take();
-    assert!(lost.len() <= CALLERS, "{mode}: {lost:#?}");
+    assert!(signal == Signal::TERM || lost.len() <= CALLERS, "{mode}: {lost:#?}");
     for cause in lost {
         assert_says(cause, &["desk's server at http://127.0.0.1:"]);
     }
@@ -177,20 +181,41 @@ async fn restart_under_load(language: &str, mode: &str) {
 
 #[tokio::test]
 async fn a_python_server_that_is_restarted_under_load_loses_only_the_calls_that_it_had() {
-    restart_under_load("python", "stream").await;
+    restart_under_load("python", "stream", Signal::KILL).await;
+    restart_under_load("python", "json", Signal::TERM).await;
 }
 
 #[tokio::test]
 async fn a_typescript_server_that_is_restarted_under_load_loses_only_the_calls_that_it_had() {
     for mode in ["stream", "stateless"] {
-        restart_under_load("typescript", mode).await;
+        restart_under_load("typescript", mode, Signal::KILL).await;
     }
 }
 
 #[tokio::test]
 async fn a_go_server_that_is_restarted_under_load_loses_only_the_calls_that_it_had() {
     for mode in ["stream", "json", "sse"] {
-        restart_under_load("go", mode).await;
+        restart_under_load("go", mode, Signal::KILL).await;
+    }
+}
+
+#[tokio::test]
+async fn a_server_that_comes_back_in_another_mode_is_greeted_again() {
+    let changes = [
+        ("python", "sessionless", "stream"),
+        ("typescript", "stateless", "stream"),
+        ("typescript", "sessionless", "stateless"),
+        ("go", "sessionless", "stream"),
+    ];
+    for (language, before, after) in changes {
+        let (bus, port) = (Bus::start().await, Port::free());
+        let site = site().on(&bus);
+        let first = start(&site, language, before, &port, &[]).await;
+        let node = site.serve(&desk(&url(before, &port), "reconnect_timeout = '1m'")).await;
+
+        first.end(Signal::KILL).await;
+        let _second = start(&site, language, after, &port, &[]).await;
+        assert_eq!(node.call("desk.add", json!({"a": 2, "b": 3})).await.ok()["sum"], 5, "{language} {after}");
     }
 }
 

@@ -1,33 +1,12 @@
-//! A session with a remote server: its end, its successor, and the streams that carry it.
+//! A session with a remote server: its end, and its successor.
 
-use super::mock::{Mock, Request, event, status, stream};
+use super::mock::{Mock, Request, event, holding, is_held, next, status, stream};
 use super::{desk, serve, start_error};
 use crate::team::{call_as, request_as};
 use crate::{assert_says, site};
 use futures_util::future::join_all;
-use mesh_testkit::{Bus, BusOptions, eventually, json, soon};
+use mesh_testkit::{Bus, BusOptions, eventually, json};
 use std::sync::{Arc, Mutex};
-use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
-
-/// The requests that a script has picked, each with the stream that the test answers it on.
-type Held = UnboundedReceiver<(Request, UnboundedSender<String>)>;
-
-async fn holding(which: impl Fn(&Request) -> bool + Send + 'static) -> (Mock, Held) {
-    let (found, held) = unbounded_channel();
-    let script = move |request: &Request| {
-        let (events, response) = Some(stream(&[])).filter(|_| which(request))?;
-        found.send((request.clone(), events)).ok().and(response)
-    };
-    (Mock::start(script).await, held)
-}
-
-fn is_held(request: &Request) -> bool {
-    request.arguments()["hold"] == true
-}
-
-async fn next(held: &mut Held) -> (Request, UnboundedSender<String>) {
-    soon("the server has the request", held.recv()).await.unwrap()
-}
 
 #[tokio::test]
 async fn a_session_is_opened_in_order_named_in_each_request_and_closed() {
@@ -48,27 +27,15 @@ async fn a_session_is_opened_in_order_named_in_each_request_and_closed() {
 }
 
 #[tokio::test]
-async fn bytes_pass_through_in_both_directions() {
-    const VALUE: &str = r#"{"n":123456789012345678901234567890,"f":1.10,"s":"\ud83d"}"#;
-    let server = Mock::start(|request| {
-        // The tree of this request cannot be built, which leaves its text.
-        let id = request.text.strip_prefix(r#"{"jsonrpc":"2.0","id":"#).filter(|_| request.text.contains(VALUE))?;
-        let id = id.split(',').next()?;
-        let lines =
-            format!("data: {{\"jsonrpc\":\"2.0\",\"id\":{id},\r\ndata: \"result\":{{\"structuredContent\":{VALUE}}}}}");
-        stream(&["\u{feff}: ping\r\n\r\n".into(), lines, "\r\n\r\n".into()]).1
-    })
-    .await;
-    let (_bus, node) = serve(&server.url(), "").await;
-
-    let reply = node.request("mesh.tool.desk.echo", &[("Mesh-Result", "full")], VALUE.as_bytes()).await;
-    assert_eq!(reply.text(), format!(r#"{{"structuredContent":{VALUE}}}"#));
+async fn a_lost_session_is_opened_again_and_the_calls_that_it_had_are_still_answered() {
+    for swap in ["overlap", "stop-first"] {
+        lose_a_session_with_a_call(swap).await;
+    }
 }
 
-#[tokio::test]
-async fn a_lost_session_is_opened_again_and_the_calls_that_it_had_are_still_answered() {
+async fn lose_a_session_with_a_call(swap: &str) {
     let (server, mut held) = holding(is_held).await;
-    let (_bus, node) = serve(&server.url(), "").await;
+    let (_bus, node) = serve(&server.url(), &format!("swap = '{swap}'")).await;
     let slow = node.call("desk.echo", json!({"hold": true}));
     let (request, events) = next(&mut held).await;
 
@@ -97,28 +64,6 @@ async fn a_call_that_every_session_refuses_gets_one_more_try() {
         node.call("desk.echo", json!({})).await.failure("unavailable"),
         &["no longer knows the session", "404"],
     );
-    assert_eq!(server.calls().len(), 2);
-}
-
-#[tokio::test]
-async fn a_broken_stream_is_resumed_from_its_last_event() {
-    let mut call = None;
-    let server = Mock::start(move |request| match request.header("last-event-id") {
-        "" if request.is_call() => {
-            call = Some(request.clone());
-            let id = request.arguments()["id"].as_str()?;
-            stream(&[format!("id: {id}\nretry: 10\ndata:\n\n"), "id: cut\ndata: {\"json".into()]).1
-        }
-        "first" => stream(&["id: second\n\n".into()]).1,
-        "second" => stream(&[event(&call.take()?.answer(json!({"resumed": true})))]).1,
-        _ => None,
-    })
-    .await;
-    let (_bus, node) = serve(&server.url(), "").await;
-
-    assert_eq!(node.call("desk.echo", json!({"id": "first"})).await.ok(), json!({"resumed": true}));
-    let cause = node.call("desk.echo", json!({"id": "unknown"})).await.failure("exited");
-    assert_says(cause, &["ended its stream before it answered", "not resumed", "405"]);
     assert_eq!(server.calls().len(), 2);
 }
 
@@ -169,40 +114,6 @@ async fn a_server_that_stays_away_fails_its_module_until_it_is_back() {
 }
 
 #[tokio::test]
-async fn a_call_that_times_out_is_cancelled_and_its_stream_closed() {
-    let (server, mut held) = holding(is_held).await;
-    let (_bus, node) = serve(&server.url(), "tools.echo.call_timeout = '1s'").await;
-
-    let late = node.call("desk.echo", json!({"hold": true}));
-    let (request, events) = next(&mut held).await;
-    assert_says(late.await.failure("timeout"), &["desk's server did not answer tools/call"]);
-
-    soon("the stream is closed", events.closed()).await;
-    let cancelled = server.await_requests(1, |request| request.body["method"] == "notifications/cancelled").await;
-    assert_eq!(cancelled[0].body["params"]["requestId"], request.body["id"]);
-}
-
-#[tokio::test]
-async fn the_standing_stream_carries_events_and_changes_and_is_opened_again() {
-    let (server, mut held) = holding(|request| request.verb == "GET").await;
-    let (_bus, node) = serve(&server.url(), "").await;
-    let mut published = node.listen("mesh.event.>").await;
-
-    let (_, events) = next(&mut held).await;
-    let publish =
-        json!({"jsonrpc": "2.0", "id": "p", "method": "mesh/publish", "params": {"event": "opened", "data": 1}});
-    events.send(format!("id: 41\n{}", event(&publish))).unwrap();
-    assert_eq!(published.next().await.subject(), "mesh.event.desk.opened");
-    assert_eq!(server.await_requests(1, |request| request.body["id"] == "p").await[0].body["result"], json!({}));
-
-    drop(events);
-    let (request, events) = next(&mut held).await;
-    assert_eq!(request.header("last-event-id"), "41");
-    events.send(event(&json!({"jsonrpc": "2.0", "method": "notifications/tools/list_changed"}))).unwrap();
-    server.await_requests(2, |request| request.body["method"] == "tools/list").await;
-}
-
-#[tokio::test]
 async fn a_session_that_is_lost_between_calls_is_opened_again_unasked() {
     let mut is_first = true;
     let server = Mock::start(move |request| match (request.verb.as_str(), request.header("mcp-session-id")) {
@@ -213,34 +124,6 @@ async fn a_session_that_is_lost_between_calls_is_opened_again_unasked() {
     .await;
     let (_bus, node) = serve(&server.url(), "").await;
     node.await_entry("desk", "has a new session", |entry| entry["launches"] == 2 && entry["state"] == "ready").await;
-}
-
-#[tokio::test]
-async fn a_question_goes_to_the_caller_on_whose_stream_it_came() {
-    let (server, mut held) = holding(is_held).await;
-    let (_bus, node) = serve(&server.url(), "asks = ['elicitation']").await;
-
-    let mut open = Vec::new();
-    for name in ["ann", "bob"] {
-        let inbox = format!("_INBOX.{name}");
-        let questions = node.listen(&inbox).await;
-        let call = request_as(&node, name, "tool.desk.echo", &[("Mesh-Ask-To", &inbox)], json!({"hold": true}));
-        open.push((name, questions, call, next(&mut held).await));
-    }
-
-    for (name, questions, _, (_, events)) in &mut open {
-        let params = json!({"message": name, "requestedSchema": {"type": "object", "properties": {}}});
-        events
-            .send(event(&json!({"jsonrpc": "2.0", "id": name, "method": "elicitation/create", "params": params})))
-            .unwrap();
-
-        let question = questions.next().await;
-        assert_eq!(question.json()["params"]["message"], *name);
-        let answer = json!({"result": {"action": "accept", "content": {"by": name}}}).to_string();
-        node.nats().publish(question.0.reply.unwrap(), answer.into()).await.unwrap();
-        let answered = server.await_requests(1, |request| request.body["id"] == *name).await;
-        assert_eq!(answered[0].body["result"]["content"]["by"], *name);
-    }
 }
 
 #[tokio::test]
@@ -304,4 +187,40 @@ async fn a_refused_header_is_read_from_its_file_again() {
         node.call("desk.echo", json!({})).await.ok();
         assert_eq!(server.calls().len(), 2);
     }
+}
+
+#[tokio::test]
+async fn a_401_ends_the_session_only_if_the_server_refuses_more_than_one_tool() {
+    let is_revoked = Arc::new(Mutex::new(false));
+    let checked = is_revoked.clone();
+    let server =
+        Mock::start(move |request| status(401, &[], "").filter(|_| request.is_call() || *checked.lock().unwrap()))
+            .await;
+    let (_bus, node) = serve(&server.url(), "headers.Authorization = 'Bearer abcdefgh'").await;
+
+    assert_says(node.call("desk.echo", json!({})).await.failure("unavailable"), &["401"]);
+    server.await_requests(2, |request| request.body["method"] == "tools/list").await;
+    assert_eq!((server.calls().len(), &node.entry("desk").await["launches"]), (1, &json!(1)));
+
+    *is_revoked.lock().unwrap() = true;
+    node.call("desk.echo", json!({})).await.failure("unavailable");
+    assert_says(start_error(&node, "desk").await, &["refused the header Authorization", "401"]);
+}
+
+#[tokio::test]
+async fn a_server_that_refuses_a_ping_is_not_taken_for_wedged() {
+    let mut held = Vec::new();
+    let server = Mock::start(move |request| {
+        let (events, response) = stream(&[]);
+        held.push(events);
+        status(429, &[], "").filter(|_| request.body["method"] == "ping").or(response.filter(|_| is_held(request)))
+    })
+    .await;
+    let (_bus, node) = serve(&server.url(), "tools.echo.call_timeout = '500ms'").await;
+
+    for round in 1..=2 {
+        node.call("desk.echo", json!({"hold": true})).await.failure("timeout");
+        server.await_requests(round, |request| request.body["method"] == "ping").await;
+    }
+    assert_eq!(node.entry("desk").await["launches"], 1);
 }

@@ -1,11 +1,11 @@
 //! Access tokens from a client's own credentials.
 
 use super::mock::{Mock, Request, json_body, status};
-use super::{serve, start_error};
-use crate::assert_says;
+use super::{desk, serve, start_error};
 use crate::team::call_as;
+use crate::{assert_says, site};
 use futures_util::future::join_all;
-use mesh_testkit::{eventually, json};
+use mesh_testkit::{Bus, eventually, json};
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -21,6 +21,8 @@ struct Ledger {
     issued: usize,
     refused: usize,
     is_down: bool,
+    /// What a request for a token must have in its body, in place of the usual header.
+    form: Option<&'static str>,
 }
 
 async fn protected(life: u64) -> (Mock, Arc<Mutex<Ledger>>) {
@@ -34,7 +36,13 @@ async fn protected(life: u64) -> (Mock, Arc<Mutex<Ledger>>) {
                 json_body(200, &json!({"issuer": origin, "token_endpoint": format!("{origin}/token")}))
             }
             "/token" if ledger.is_down => status(503, &[], "<html><title>Maintenance</title>"),
-            "/token" if request.header("authorization") != BASIC => json_body(401, &json!({"error": "invalid_client"})),
+            "/token"
+                if ledger
+                    .form
+                    .map_or(request.header("authorization") != BASIC, |form| !request.text.contains(form)) =>
+            {
+                json_body(401, &json!({"error": "invalid_client"}))
+            }
             "/token" => {
                 ledger.issued += 1;
                 let token = format!("access-token-{}", ledger.issued);
@@ -101,12 +109,61 @@ async fn all_callers_share_one_token_and_one_renewal_when_it_is_revoked() {
 
 #[tokio::test]
 async fn a_call_whose_second_token_is_refused_is_not_sent_a_third_time() {
-    let (server, _) = protected(3600).await;
+    let (server, ledger) = protected(3600).await;
     let (_bus, node) = serve(&server.url(), CLIENT).await;
 
     let cause = node.call("desk.echo", json!({"refuse": true})).await.failure("unavailable");
     assert_says(cause, &["refuses the tokens that the client is given", "401"]);
     assert_eq!(server.calls().len(), 2);
+
+    node.call("desk.echo", json!({"refuse": true})).await.failure("unavailable");
+    node.call("desk.echo", json!({})).await.ok();
+    assert_eq!((server.calls().len(), ledger.lock().unwrap().issued), (4, 2), "the next such call costs no token");
+}
+
+#[tokio::test]
+async fn a_renewal_that_fails_is_logged_while_the_old_token_still_serves() {
+    let (server, ledger) = protected(12).await;
+    let (_bus, node) = serve(&server.url(), CLIENT).await;
+    ledger.lock().unwrap().is_down = true;
+
+    eventually("the failure is logged", async || {
+        node.call("desk.echo", json!({})).await;
+        node.serve.log().contains("will soon refuse calls")
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_secret_goes_where_the_server_takes_it_and_a_rotated_one_is_read() {
+    let ((server, ledger), bus) = (protected(3600).await, Bus::start().await);
+    let site = site().on(&bus);
+    site.write("secret", "first-secret\n");
+    ledger.lock().unwrap().form = Some("client_secret=first-secret");
+
+    let keys = "oauth = { client_id = 'mesh', client_secret = '${file:secret}', params = { audience = 'desk', resource = '' } }";
+    let node = site.serve(&desk(&server.url(), keys)).await;
+    node.call("desk.echo", json!({})).await.ok();
+    let asked = server.requests(|request| request.target == "/token").pop().unwrap().text;
+    assert!(asked.contains("audience=desk") && !asked.contains("resource"), "{asked}");
+
+    site.write("secret", "second-secret\n");
+    *ledger.lock().unwrap() = Ledger { form: Some("client_secret=second-secret"), ..Ledger::default() };
+    node.call("desk.echo", json!({})).await.ok();
+}
+
+#[tokio::test]
+async fn with_an_issuer_no_request_goes_without_a_token_and_no_other_issuer_gets_the_secret() {
+    let ((server, _), (own, ledger)) = (protected(3600).await, protected(3600).await);
+    let (_bus, node) = serve(&server.url(), &CLIENT.replace(" }", &format!(", issuer = '{}' }}", own.origin()))).await;
+
+    assert_says(start_error(&node, "desk").await, &["refuses the tokens"]);
+    assert!(ledger.lock().unwrap().issued > 0);
+    assert_eq!(server.requests(|request| request.target == "/token").len(), 0);
+    assert_eq!(
+        server.requests(|request| request.target == "/mcp" && request.header("authorization").is_empty()).len(),
+        0
+    );
 }
 
 #[tokio::test]
@@ -117,6 +174,8 @@ async fn the_trouble_of_the_authorization_server_is_named_and_passes() {
         start_error(&wrong, "desk").await,
         &["invalid_client", "other client credentials", "mesh-tools login desk"],
     );
+    wrong.await_entry("desk", "has been tried again", |entry| entry["launches"].as_u64() > Some(2)).await;
+    assert_eq!(server.requests(|request| request.target == "/token").len(), 3, "one for each place of the secret");
 
     let (_bus, node) = serve(&server.url(), CLIENT).await;
     *ledger.lock().unwrap() = Ledger { is_down: true, ..Ledger::default() };

@@ -126,3 +126,20 @@ fn the_meshs_own_gateway_is_skipped_under_each_of_its_names() {
     assert_eq!(names(&config), ["neighbour", "port"]);
     assert_skipped(&config, "public", "own gateway");
 }
+
+#[test]
+fn a_key_that_is_ignored_gets_a_note_only_where_it_could_have_counted() {
+    let config = site().load(
+        "mcp.json",
+        r#"{"mcpServers": {
+            "local": {"command": "x", "transport": "stdio", "headers": {}, "url": ""},
+            "blank": {"url": "https://example.com", "oauth": {"clientId": ""}},
+            "typed": {"url": "https://example.com", "Headers": {}, "oauth": {"tokenUrl": "https://example.com/token"}}}}"#,
+    );
+    let notes: Vec<_> = config.notes.iter().map(|note| note.split_once("mcp.json: ").unwrap().1).collect();
+    let expected = [
+        r#""typed": `oauth.tokenUrl` is ignored: define the server under `modules`, with `oauth.issuer`"#,
+        r#""typed": `Headers` is ignored: write `headers`"#,
+    ];
+    assert_eq!(notes, expected);
+}

@@ -7,18 +7,33 @@ use mesh_mcp::{code, parse_id};
 use mesh_protocol::header::SOURCES;
 use reqwest::header::RETRY_AFTER;
 use reqwest::{Response, StatusCode};
+use std::borrow::Cow;
 use std::time::{Duration, SystemTime};
 use url::Url;
 
 /// As much of a body as is read for its words. A cause is cut shorter once its secrets have been masked.
 const LONGEST_BODY: usize = 1024 * 1024;
+/// MCP asks for 404, but the SDKs and their examples also answer 400, with a message that begins so.
+const LOST_SESSION_WORDS: [&str; 11] = [
+    "invalid or missing session",
+    "invalid session",
+    "mcp-session-id header is required",
+    "missing session id",
+    "no transport found for session",
+    "no valid session id",
+    "server not initialized",
+    "session expired",
+    "session not found",
+    "unknown session",
+    "unsupported protocol version",
+];
 const BODY_TIMEOUT: Duration = Duration::from_secs(2);
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// A response that carries no MCP, or has the status of a failure.
-pub(crate) struct Refusal {
+pub(crate) struct ErrorResponse {
     pub(crate) status: StatusCode,
-    retry_after: Option<Duration>,
+    pub(crate) retry_after: Option<Duration>,
     /// Where it redirects to, and whether that is another origin.
     location: Option<(Url, bool)>,
     /// Whether it is from a mesh's gateway.
@@ -26,7 +41,7 @@ pub(crate) struct Refusal {
     body: String,
 }
 
-impl Refusal {
+impl ErrorResponse {
     pub(crate) async fn read(response: Response) -> Self {
         let status = response.status();
         let retry_after = response.headers().get(RETRY_AFTER).and_then(|value| parse_retry_after(value.to_str().ok()?));
@@ -59,17 +74,19 @@ impl Refusal {
         matches!(self.status.as_u16(), 400 | 404 | 405) && self.rpc_error(None).is_none()
     }
 
-    /// For a request that named a session: whether the server does not know that one.
-    pub(crate) fn is_of_lost_session(&self, request: Option<u64>) -> bool {
-        let about_request = [code::METHOD_NOT_FOUND, code::INVALID_PARAMS, code::RESOURCE_NOT_FOUND];
-        if self.rpc_error(request).is_some_and(|(_, code, is_its)| is_its && about_request.contains(&code)) {
-            return false;
-        }
+    /// Whether the server has turned a request away for its session or its revision, so that a new greeting may help.
+    /// A tool that has run can say anything, so only what is certain counts.
+    pub(crate) fn is_of_lost_session(&self, request: Option<u64>, names_session: bool) -> bool {
+        let (code, is_its) = self.rpc_error(request).map_or((0, false), |(_, code, is_its)| (code, is_its));
+        let words = self.words().to_ascii_lowercase();
+        let words = words.strip_prefix("bad request: ").unwrap_or(&words);
+        let has_known_words = LOST_SESSION_WORDS.iter().any(|known| words.starts_with(known));
 
-        // MCP asks for 404, but the examples of the TypeScript SDK, which many servers follow, answer 400.
-        let body = self.body.to_ascii_lowercase();
-        let names_session = body.contains("session") || body.contains("not initialized");
-        self.status == StatusCode::NOT_FOUND || (self.status == StatusCode::BAD_REQUEST && names_session)
+        match self.status {
+            StatusCode::NOT_FOUND => names_session && (!is_its || has_known_words),
+            StatusCode::BAD_REQUEST => has_known_words || code == code::UNSUPPORTED_REVISION,
+            _ => false,
+        }
     }
 
     /// The server's own error, as the response to a request, if that is what it has given.
@@ -77,7 +94,7 @@ impl Refusal {
         let (error, _, is_its) = self.rpc_error(Some(request))?;
         let is_about_request = match self.status.as_u16() {
             401 | 403 | 407 | 429 | 503 => false,
-            500.. => is_its,
+            408 | 499.. => is_its,
             _ => true,
         };
         let response = Object::new().string("jsonrpc", "2.0").number("id", request).json("error", error);
@@ -90,7 +107,8 @@ impl Refusal {
             508 if self.names_sources => FaultKind::Loop,
             // From a proxy, 503 may also mean that the server died with the request.
             503 if self.rpc_error(None).is_some() => FaultKind::Refused,
-            200..300 | 303 | 500.. => FaultKind::Failed,
+            // Some give 408 when a handler runs for too long.
+            200..300 | 303 | 408 | 499.. => FaultKind::Failed,
             _ => FaultKind::Refused,
         };
         kind.because(self.describe())
@@ -116,6 +134,14 @@ impl Refusal {
         }
     }
 
+    /// The message in a body of JSON, or else the whole body.
+    fn words(&self) -> Cow<'_, str> {
+        let body = self.body.trim_start_matches('\u{feff}').trim();
+        let [error, description, message] =
+            json::members(body, ["error", "error_description", "message"]).unwrap_or_default();
+        json::member(error, "message").or(description).or(message).or(error).map_or(body.into(), json::display)
+    }
+
     fn describe_body(&self) -> String {
         let body = self.body.trim_start_matches('\u{feff}').trim();
         if body.starts_with('<') {
@@ -123,10 +149,7 @@ impl Refusal {
             return format!(" with an HTML page, as from a proxy or a login screen{title}");
         }
 
-        let [error, description, message] =
-            json::members(body, ["error", "error_description", "message"]).unwrap_or_default();
-        let words = json::member(error, "message").or(description).or(message).or(error);
-        match (words.map_or(body.into(), json::display).trim(), self.status.is_success()) {
+        match (&*self.words(), self.status.is_success()) {
             ("", false) => String::new(),
             ("", true) => " with no JSON-RPC response".to_owned(),
             (words, false) => format!(": {words}"),
@@ -155,8 +178,8 @@ mod tests {
     use super::*;
     use proptest::prelude::*;
 
-    fn refusal(status: u16, body: &str) -> Refusal {
-        Refusal::of_body(StatusCode::from_u16(status).unwrap(), body.to_owned())
+    fn refusal(status: u16, body: &str) -> ErrorResponse {
+        ErrorResponse::of_body(StatusCode::from_u16(status).unwrap(), body.to_owned())
     }
 
     #[test]
@@ -164,13 +187,17 @@ mod tests {
         let error = |id: &str, code: i32, words: &str| {
             format!(r#"{{"id":{id},"error":{{"code":{code},"message":"{words}"}}}}"#)
         };
-        assert!(refusal(404, "").is_of_lost_session(Some(7)));
-        assert!(refusal(404, &error("null", -32001, "Session not found")).is_of_lost_session(Some(7)));
-        assert!(refusal(400, &error("7", -32000, "No valid session ID")).is_of_lost_session(Some(7)));
+        assert!(refusal(404, "").is_of_lost_session(Some(7), true));
+        assert!(refusal(404, &error("null", -32001, "Session not found")).is_of_lost_session(Some(7), true));
+        assert!(refusal(400, &error("7", -32000, "No valid session ID")).is_of_lost_session(Some(7), true));
 
-        assert!(!refusal(404, &error("7", -32601, "Method not found")).is_of_lost_session(Some(7)));
-        assert!(!refusal(400, &error("7", -32602, "session is required")).is_of_lost_session(Some(7)));
-        assert!(!refusal(500, "session store is down").is_of_lost_session(Some(7)));
+        assert!(!refusal(404, &error("7", -32601, "Method not found")).is_of_lost_session(Some(7), true));
+        assert!(!refusal(400, &error("7", -32602, "session is required")).is_of_lost_session(Some(7), true));
+        assert!(!refusal(400, &error("7", -32603, "sold, but no valid session ID")).is_of_lost_session(Some(7), true));
+        assert!(!refusal(404, &error("7", -32000, "no such ticket")).is_of_lost_session(Some(7), true));
+        assert!(!refusal(400, r#"{"session_id":1}"#).is_of_lost_session(Some(7), true));
+        assert!(!refusal(404, "").is_of_lost_session(Some(7), false));
+        assert!(!refusal(500, "session store is down").is_of_lost_session(Some(7), true));
     }
 
     #[test]
@@ -186,11 +213,11 @@ mod tests {
         #![proptest_config(crate::seeded())]
         #[test]
         fn no_body_makes_a_success_or_a_proxys_error_count_as_not_run(
-            status in prop::sample::select(vec![200, 202, 500, 502, 504]),
+            status in prop::sample::select(vec![200, 202, 408, 500, 502, 504]),
             body in prop_oneof![any::<String>(), "(<|<TITLE|<title>|İ|é|>|session|\\{\"error\":\\{\"code\":1\\}\\}){0,6}"],
         ) {
             let refusal = refusal(status, &body);
-            prop_assert!(!refusal.is_of_lost_session(Some(1)));
+            prop_assert!(!refusal.is_of_lost_session(Some(1), true));
             prop_assert_eq!(refusal.fault().kind, FaultKind::Failed);
         }
     }
