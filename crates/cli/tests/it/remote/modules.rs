@@ -1,6 +1,6 @@
 //! A URL is a module like any other.
 
-use super::mock::{Mock, Request, json_body, status};
+use super::mock::{Mock, Request, json_body};
 use super::{desk, serve};
 use crate::gateway_clients::{SDK_2, run_script};
 use crate::gateway_http::listen;
@@ -132,11 +132,12 @@ async fn check_warns_of_credentials_over_plain_http_and_sends_nothing() {
 #[tokio::test]
 async fn a_server_that_has_failed_its_scenario_is_examined_again() {
     let mut is_first = true;
-    let script =
-        move |request: &Request| status(502, &[], "").filter(|_| request.is_call() && std::mem::take(&mut is_first));
+    let script = move |request: &Request| {
+        json_body(200, &request.answer(json!({"n": 0}))).filter(|_| request.is_call() && std::mem::take(&mut is_first))
+    };
     let (server, bus) = (Mock::start(script).await, Bus::start().await);
     let site = site().on(&bus);
-    site.write("scenario.toml", "[[steps]]\ncall = 'echo'\n");
+    site.write("scenario.toml", "[[steps]]\ncall = 'echo'\nargs = { n = 7 }\nexpect = { n = 7 }\n");
 
     site.serve(&desk(&server.url(), "verify = 'scenario.toml'")).await.await_state("desk", "ready").await;
     assert_eq!(server.calls().len(), 2);
