@@ -27,7 +27,8 @@ pub(crate) enum Report {
     AnsweredElsewhere(u64),
 }
 
-/// The way from a task to its session. A task waits here while the session's owner takes nothing, which slows the server.
+/// The way from a task to its session. A task waits here while the session's owner takes nothing, which slows the
+/// server.
 #[derive(Clone)]
 pub(crate) struct Reporter(pub(crate) mpsc::Sender<Report>);
 

@@ -20,7 +20,8 @@ pub enum FaultKind {
     Failed,
     /// No connection can be made, or none to where the server wants its messages. The session is over.
     Unreachable,
-    /// The server has lost the session, or refused credentials that have changed since. A new session may take the request.
+    /// The server has lost the session, or refused credentials that have changed since. A new session may take the
+    /// request.
     Stale,
     /// The server accepts no credentials that can be had without a person. The session is over.
     Unauthorized,

@@ -1,7 +1,8 @@
 //! Carries MCP's messages to a server that is a URL, and gets its access tokens. Knows no module and no NATS.
 //!
-//! An [`HttpSession`] takes messages as bytes, and gives back the server's as [`Event`]s. Each message is an `exchange`: a task
-//! that sends one POST over the session's [`Link`] and reads what comes back. Nothing here is released.
+//! An [`HttpSession`] takes messages as bytes, and gives back the server's as [`Event`]s. Each message is an
+//! `exchange`: a task that sends one POST over the session's [`Link`] and reads what comes back. Nothing here is
+//! released.
 #![doc(hidden)]
 #![allow(missing_docs, reason = "only sibling crates use these items")]
 

@@ -1,4 +1,5 @@
-//! OAuth, as MCP uses it: finding a server's authorization server, a person's [`Login`], and the [`Tokens`] of a module.
+//! OAuth, as MCP uses it: finding a server's authorization server, a person's [`Login`], and the [`Tokens`] of a
+//! module.
 
 mod assertion;
 mod challenge;

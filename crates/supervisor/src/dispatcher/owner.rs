@@ -1,7 +1,8 @@
 //! Whose call a child's question or log message belongs to.
 //!
 //! On stdio such a message names no call. It is passed on only if all the work that the child may be doing is one
-//! caller's, so that it cannot reach the wrong one. Over HTTP it may come on the stream of its call, which settles that.
+//! caller's, so that it cannot reach the wrong one. Over HTTP it may come on the stream of its call, which settles
+//! that.
 
 use super::Dispatcher;
 use super::addresses::Addresses;

@@ -61,7 +61,8 @@ impl HttpTransport {
     }
 
     fn poll(&mut self, cx: &mut Context<'_>, endpoint: &mut impl HttpEndpoint) -> Poll<Fault> {
-        // Reading comes first, since a response makes room for the next request. The channel lets other tasks have a turn.
+        // Reading comes first, since a response makes room for the next request. The channel lets other tasks have a
+        // turn.
         while endpoint.poll_ready(cx).is_ready() {
             let Poll::Ready(event) = self.session.poll_event(cx) else { break };
             match event {
