@@ -82,7 +82,13 @@ async fn launches_keep_to_their_bound_and_the_wait_for_a_slot_is_not_the_handsha
     let go = site.path("go");
     let first = module("a", &["--await", &go], "handshake_timeout = '60s'");
     let waiting = module("b", &[], "handshake_timeout = '2s'");
-    let node = site.launch(&format!("max_parallel_launches = 1\n{first}{waiting}")).await;
+    let node = site.launch(&format!("max_parallel_launches = 1\n{first}")).await;
+    node.await_entry("a", "has the slot", |entry| entry["launches"] == 1).await;
+
+    site.configure(&format!("max_parallel_launches = 1\n{first}{waiting}"));
+    let _reload = node.try_request("mesh.node.alpha.ctl.reload", &[], b"{}");
+    node.await_state("b", "starting").await;
+    eventually("b is on the bus", async || node.try_request("mesh.tools.b", &[], b"").await.is_ok()).await;
     let outwaited = node.call_with("b.who", &[("Mesh-Timeout-Ms", "2200")], json!({})).await;
     assert_says(outwaited.failure("busy"), &["starting"]);
     assert_eq!(node.entry("b").await["launches"], 0);
