@@ -2,7 +2,7 @@
 
 mod server;
 
-pub use server::{OAuth, Pem, Server, is_below, is_loopback};
+pub use server::{OAuth, Pem, Server, is_below, is_loopback, secret_forms};
 
 use std::collections::BTreeMap;
 use std::fmt;

@@ -13,20 +13,6 @@ use url::Url;
 
 /// As much of a body as is read for its words. A cause is cut shorter once its secrets have been masked.
 const LONGEST_BODY: usize = 1024 * 1024;
-/// MCP asks for 404, but the SDKs and their examples also answer 400, with a message that begins so.
-const LOST_SESSION_WORDS: [&str; 11] = [
-    "invalid or missing session",
-    "invalid session",
-    "mcp-session-id header is required",
-    "missing session id",
-    "no transport found for session",
-    "no valid session id",
-    "server not initialized",
-    "session expired",
-    "session not found",
-    "unknown session",
-    "unsupported protocol version",
-];
 const BODY_TIMEOUT: Duration = Duration::from_secs(2);
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(24 * 60 * 60);
 
@@ -38,7 +24,9 @@ pub(crate) struct ErrorResponse {
     location: Option<(Url, bool)>,
     /// Whether it is from a mesh's gateway.
     names_sources: bool,
+    /// Empty unless it is whole.
     body: String,
+    is_whole: bool,
 }
 
 impl ErrorResponse {
@@ -49,13 +37,21 @@ impl ErrorResponse {
         let names_sources = response.headers().contains_key(SOURCES);
 
         let body = tokio::time::timeout(BODY_TIMEOUT, http::read_body(response, LONGEST_BODY)).await;
-        let body = body.ok().and_then(Result::ok).unwrap_or_default();
-        Self { status, retry_after, location, names_sources, body: String::from_utf8_lossy(&body).into_owned() }
+        let body = body.ok().and_then(Result::ok);
+        let (is_whole, body) = (body.is_some(), body.unwrap_or_default());
+        Self {
+            status,
+            retry_after,
+            location,
+            names_sources,
+            body: String::from_utf8_lossy(&body).into_owned(),
+            is_whole,
+        }
     }
 
     /// A success whose body is no response.
     pub(crate) fn of_body(status: StatusCode, body: String) -> Self {
-        Self { status, retry_after: None, location: None, names_sources: false, body }
+        Self { status, retry_after: None, location: None, names_sources: false, body, is_whole: true }
     }
 
     /// The JSON-RPC error in the body, its code, and whether it is addressed to this request.
@@ -74,19 +70,25 @@ impl ErrorResponse {
         matches!(self.status.as_u16(), 400 | 404 | 405) && self.rpc_error(None).is_none()
     }
 
-    /// Whether the server has turned a request away for its session or its revision, so that a new greeting may help.
-    /// A tool that has run can say anything, so only what is certain counts.
-    pub(crate) fn is_of_lost_session(&self, request: Option<u64>, names_session: bool) -> bool {
-        let (code, is_its) = self.rpc_error(request).map_or((0, false), |(_, code, is_its)| (code, is_its));
-        let words = self.words().to_ascii_lowercase();
-        let words = words.strip_prefix("bad request: ").unwrap_or(&words);
-        let has_known_words = LOST_SESSION_WORDS.iter().any(|known| words.starts_with(known));
+    /// Whether it is how servers turn a request away for its session or its revision: with 404, as MCP asks, or 400.
+    pub(crate) fn may_be_about_session(&self) -> bool {
+        let is_about_method = self.rpc_error(None).is_some_and(|(_, code, _)| code == code::METHOD_NOT_FOUND);
+        matches!(self.status.as_u16(), 400 | 404) && !is_about_method
+    }
 
-        match self.status {
-            StatusCode::NOT_FOUND => names_session && (!is_its || has_known_words),
-            StatusCode::BAD_REQUEST => has_known_words || code == code::UNSUPPORTED_REVISION,
-            _ => false,
-        }
+    /// Whether it is the 404 with which MCP ends a session, and not an answer to the request.
+    pub(crate) fn is_plain_not_found(&self, request: Option<u64>) -> bool {
+        let is_its = self.rpc_error(request).is_some_and(|(_, _, is_its)| is_its);
+        self.status == StatusCode::NOT_FOUND && self.is_whole && !is_its
+    }
+
+    /// Some servers give 401 for that.
+    pub(crate) fn says_session_not_found(&self) -> bool {
+        self.words().to_ascii_lowercase().ends_with("session not found")
+    }
+
+    pub(crate) fn says_the_same_as(&self, other: &Self) -> bool {
+        self.is_whole && self.status == other.status && self.words() == other.words()
     }
 
     /// The server's own error, as the response to a request, if that is what it has given.
@@ -101,12 +103,18 @@ impl ErrorResponse {
         is_about_request.then(|| response.finish())
     }
 
+    pub(crate) fn session_lost(&self) -> Fault {
+        FaultKind::Stale.because(format!("no longer knows the session: it {}", self.describe()))
+    }
+
     pub(crate) fn fault(&self) -> Fault {
         let kind = match self.status.as_u16() {
             429 => FaultKind::Busy(self.retry_after),
             508 if self.names_sources => FaultKind::Loop,
             // From a proxy, 503 may also mean that the server died with the request.
             503 if self.rpc_error(None).is_some() => FaultKind::Refused,
+            // The body may have been the error of a tool that has run.
+            400 | 404 if !self.is_whole => FaultKind::Failed,
             // Some give 408 when a handler runs for too long.
             200..300 | 303 | 408 | 499.. => FaultKind::Failed,
             _ => FaultKind::Refused,
@@ -130,6 +138,7 @@ impl ErrorResponse {
                 format!("{cause}, a redirect to {origin}, and credentials follow none to another origin")
             }
             Some((_, false)) => format!("{cause}, a redirect that is not followed; give its target as the url"),
+            None if !self.is_whole => cause + " with a body that is cut off or too large",
             None => cause + &self.describe_body(),
         }
     }
@@ -187,17 +196,15 @@ mod tests {
         let error = |id: &str, code: i32, words: &str| {
             format!(r#"{{"id":{id},"error":{{"code":{code},"message":"{words}"}}}}"#)
         };
-        assert!(refusal(404, "").is_of_lost_session(Some(7), true));
-        assert!(refusal(404, &error("null", -32001, "Session not found")).is_of_lost_session(Some(7), true));
-        assert!(refusal(400, &error("7", -32000, "No valid session ID")).is_of_lost_session(Some(7), true));
+        assert!(refusal(404, "").is_plain_not_found(Some(7)));
+        assert!(refusal(404, &error("null", -32001, "Session not found")).is_plain_not_found(Some(7)));
+        assert!(!refusal(404, &error("7", -32001, "Session not found")).is_plain_not_found(Some(7)));
+        assert!(!ErrorResponse { is_whole: false, ..refusal(404, "") }.is_plain_not_found(Some(7)));
+        assert!(!refusal(404, &error("7", -32601, "Method not found")).may_be_about_session());
 
-        assert!(!refusal(404, &error("7", -32601, "Method not found")).is_of_lost_session(Some(7), true));
-        assert!(!refusal(400, &error("7", -32602, "session is required")).is_of_lost_session(Some(7), true));
-        assert!(!refusal(400, &error("7", -32603, "sold, but no valid session ID")).is_of_lost_session(Some(7), true));
-        assert!(!refusal(404, &error("7", -32000, "no such ticket")).is_of_lost_session(Some(7), true));
-        assert!(!refusal(400, r#"{"session_id":1}"#).is_of_lost_session(Some(7), true));
-        assert!(!refusal(404, "").is_of_lost_session(Some(7), false));
-        assert!(!refusal(500, "session store is down").is_of_lost_session(Some(7), true));
+        let lost = refusal(400, &error("7", -32000, "No valid session ID"));
+        assert!(lost.says_the_same_as(&refusal(400, &error("8", -32000, "No valid session ID"))));
+        assert!(!lost.says_the_same_as(&refusal(400, &error("7", -32000, "No such ticket"))));
     }
 
     #[test]
@@ -217,7 +224,7 @@ mod tests {
             body in prop_oneof![any::<String>(), "(<|<TITLE|<title>|İ|é|>|session|\\{\"error\":\\{\"code\":1\\}\\}){0,6}"],
         ) {
             let refusal = refusal(status, &body);
-            prop_assert!(!refusal.is_of_lost_session(Some(1), true));
+            prop_assert!(!refusal.may_be_about_session());
             prop_assert_eq!(refusal.fault().kind, FaultKind::Failed);
         }
     }

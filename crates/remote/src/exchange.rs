@@ -14,7 +14,7 @@ use reqwest::Response;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
-use tokio::time::{sleep, timeout};
+use tokio::time::{sleep, timeout, timeout_at};
 
 /// How long a stream may stay open after its response, before its connection is closed and not used again.
 const LINGER: Duration = Duration::from_millis(100);
@@ -41,10 +41,10 @@ impl Exchange {
             // Its owner keeps the deadline, and cancels it.
             self.deliver().await
         } else if self.message.method == "subscriptions/listen" {
-            Box::pin(self.listen()).await
+            Box::pin(self.listen(id)).await
         } else {
             // By then its owner has stopped waiting.
-            Box::pin(timeout(self.own_limit(), self.open_and_deliver())).await.unwrap_or(Ok(None))
+            Box::pin(timeout_at(self.patience.deadline.into(), self.open_and_deliver())).await.unwrap_or(Ok(None))
         };
 
         let Self { message, reporter, .. } = self;
@@ -74,17 +74,13 @@ impl Exchange {
             }
         };
 
-        let cause = match timeout(self.own_limit(), deliver).await {
+        let cause = match timeout_at(self.patience.deadline.into(), deliver).await {
             Ok(Ok(rest)) => return linger(rest).await,
             Ok(Err(fault)) => fault.cause,
             Err(_) => "did not answer in time".to_owned(),
         };
         let what = if self.message.method.is_empty() { "an answer" } else { &self.message.method };
         self.reporter.warn(format!("has not taken {what}: it {cause}"));
-    }
-
-    fn own_limit(&self) -> Duration {
-        self.link.options.config.handshake_timeout + Duration::from_secs(1)
     }
 
     async fn deliver(&self) -> Result<Rest, Fault> {
@@ -129,10 +125,28 @@ impl Exchange {
         }
 
         let refusal = Box::pin(ErrorResponse::read(response)).await;
-        if !self.message.is_greeting() && refusal.is_of_lost_session(self.message.id, request.names_session) {
-            return Err(standing::session_lost(&refusal));
+        if !self.message.is_greeting() && refusal.may_be_about_session() {
+            Box::pin(self.check_session(&refusal, request.names_session)).await?;
         }
         Ok(Err(refusal))
+    }
+
+    /// Fails if the refusal is certain to be about the session, so that the request has not run.
+    async fn check_session(&self, refusal: &ErrorResponse, names_session: bool) -> Result<(), Fault> {
+        if names_session && refusal.is_plain_not_found(self.message.id) {
+            return Err(refusal.session_lost());
+        }
+        // A probe would only repeat a request for the tools.
+        if self.message.id.is_none() || self.message.method == "tools/list" {
+            return Ok(());
+        }
+
+        let Some(general) = self.link.probe(&self.reporter).await else { return Ok(()) };
+        if refusal.says_the_same_as(&general) {
+            return Err(refusal.session_lost());
+        }
+        self.reporter.event(Event::Ended(general.session_lost())).await;
+        Ok(())
     }
 
     async fn pass_on(&self, refusal: ErrorResponse) -> Result<Rest, Fault> {
@@ -244,7 +258,7 @@ impl Exchange {
     }
 
     /// Keeps a `subscriptions/listen` open. It changes nothing at the server, so it may be sent again.
-    async fn listen(&mut self) -> Result<Rest, Fault> {
+    async fn listen(&mut self, id: u64) -> Result<Rest, Fault> {
         let mut backoff = Backoff::new();
         let mut has_missed = false;
         loop {
@@ -255,7 +269,16 @@ impl Exchange {
                         self.reporter.tools_may_have_changed().await;
                     }
                     let mut stream = EventStream::new(response, self.link.options.config.max_message);
-                    let _ = standing::forward(&mut stream, &self.reporter).await;
+                    while let Ok(Some(text)) = stream.next_message().await {
+                        if !answered_ids(&text).contains(&id) {
+                            self.reporter.other_message(text, None).await;
+                        } else if json::member(Some(&text), "error").is_some() {
+                            return self.respond(text).await.map(|()| None);
+                        } else {
+                            // A result only says that the server is closing the stream.
+                            break;
+                        }
+                    }
                 }
                 Ok(Ok(response)) => return self.read(response).await,
                 Ok(Err(refusal)) if !standing::may_pass(&refusal) => return self.pass_on(refusal).await,

@@ -4,6 +4,7 @@
 //! its token was refused.
 
 mod credentials;
+mod probe;
 
 use crate::event::Reporter;
 use crate::fault::{Fault, FaultKind};
@@ -164,8 +165,16 @@ impl Link {
         self.state.lock().revision = HeaderValue::from_str(revision).ok();
     }
 
+    /// How much longer a session that is being opened waits for a server that may be restarting.
+    pub fn time_to_wait(&self) -> Duration {
+        let waited = self.options.lost_at.map(|lost_at| lost_at.elapsed());
+        waited.map_or(Duration::ZERO, |waited| self.server.reconnect_timeout.saturating_sub(waited))
+    }
+
+    /// For a message that is no caller's. It never gives up on the server before `reconnect_timeout` does.
     pub(crate) fn own_patience(&self) -> Patience {
-        Patience { deadline: Instant::now() + self.options.config.handshake_timeout, is_callers: false }
+        let limit = self.server.reconnect_timeout + self.options.config.handshake_timeout + Duration::from_secs(1);
+        Patience { deadline: Instant::now() + limit, is_callers: false }
     }
 }
 

@@ -43,12 +43,8 @@ pub(crate) fn may_pass(refusal: &ErrorResponse) -> bool {
     matches!(refusal.status.as_u16(), 408 | 409 | 429 | 500 | 502..=504)
 }
 
-pub(crate) fn session_lost(refusal: &ErrorResponse) -> Fault {
-    FaultKind::Stale.because(format!("no longer knows the session: it {}", refusal.describe()))
-}
-
 /// Passes messages on until the stream ends.
-pub(crate) async fn forward(stream: &mut EventStream, reporter: &Reporter) -> Result<(), BodyError> {
+async fn forward(stream: &mut EventStream, reporter: &Reporter) -> Result<(), BodyError> {
     while let Some(text) = stream.next_message().await? {
         reporter.other_message(text, None).await;
     }
@@ -78,7 +74,12 @@ async fn open_first(link: &Link, reporter: &Reporter, backoff: &mut Backoff) -> 
         let is_passing = match link.send(&mut link.get(None), link.own_patience(), reporter).await {
             Ok(response) if sse::is_stream(&response) => return Some(response),
             Ok(response) => may_pass(&ErrorResponse::read(response).await),
-            Err(fault) => matches!(fault.kind, FaultKind::Failed | FaultKind::Unreachable),
+            // The session's own requests show whether it is over.
+            Err(Fault { kind: FaultKind::Unauthorized | FaultKind::Stale | FaultKind::Loop, cause }) => {
+                reporter.warn(format!("has opened no stream for notifications: it {cause}"));
+                false
+            }
+            Err(_) => true,
         };
         if !is_passing {
             return None;
@@ -113,8 +114,13 @@ async fn open_again(
             Err(_) => continue,
         };
 
-        if refusal.is_of_lost_session(None, request.names_session) {
-            return Err(session_lost(&refusal));
+        if request.names_session && refusal.is_plain_not_found(None) {
+            return Err(refusal.session_lost());
+        }
+        if refusal.may_be_about_session()
+            && let Some(general) = link.probe(reporter).await
+        {
+            return Err(general.session_lost());
         }
         if !may_pass(&refusal) {
             stream.forget_id();

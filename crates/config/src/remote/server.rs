@@ -88,6 +88,14 @@ impl Server {
     }
 }
 
+/// A client's secret as it is written, as a form has it, and as the header `Authorization` does.
+pub fn secret_forms(client_id: &str, secret: &str) -> [String; 3] {
+    let [id, in_form] =
+        [client_id, secret].map(|text| url::form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>());
+    let in_header = base64::engine::general_purpose::STANDARD.encode(format!("{id}:{in_form}"));
+    [secret.to_owned(), in_form, in_header]
+}
+
 /// Whether a URL leads to this machine.
 pub fn is_loopback(url: &Url) -> bool {
     match url.host() {
@@ -197,7 +205,9 @@ impl OAuthSettings {
             redirect_uri: url("redirect_uri", &self.redirect_uri)?,
             params,
         };
-        secrets.extend(oauth.client_secret.clone());
+        if let (Some(id), Some(secret)) = (&oauth.client_id, &oauth.client_secret) {
+            secrets.extend(secret_forms(id, secret));
+        }
         Ok(oauth)
     }
 }

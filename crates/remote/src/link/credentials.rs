@@ -58,7 +58,7 @@ impl Link {
             return Ok(response);
         }
 
-        let cause = Box::pin(ErrorResponse::read(response)).await.describe();
+        let cause = Box::pin(read_refusal(request, response)).await?;
         Err(FaultKind::Unauthorized.because(format!("refused the header Authorization: it {cause}")))
     }
 
@@ -84,7 +84,7 @@ impl Link {
             // Some gateways answer 403 to a request without a token.
             let withholds_token = token.is_none() && self.server.oauth.has_own_credentials();
             let Some(challenge) = Challenge::of(&response, withholds_token) else { return Ok(response) };
-            let answer = Box::pin(ErrorResponse::read(response)).await.describe();
+            let answer = Box::pin(read_refusal(request, response)).await?;
 
             let next = if is_last_try {
                 Err(tokens.note_refused_again(&challenge))
@@ -95,4 +95,13 @@ impl Link {
             is_last_try = true;
         }
     }
+}
+
+/// What a 401 or 403 says, unless it is about the session and not the credentials.
+async fn read_refusal(request: &Request, response: Response) -> Result<String, Fault> {
+    let refusal = ErrorResponse::read(response).await;
+    if request.names_session && refusal.says_session_not_found() {
+        return Err(refusal.session_lost());
+    }
+    Ok(refusal.describe())
 }

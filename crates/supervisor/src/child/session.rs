@@ -144,7 +144,8 @@ impl<'a> Session<'a> {
             return Err(GiveUp::NeverAnnounced { pattern: pattern.clone(), timeout: *ready_timeout });
         }
 
-        let deadline = tokio::time::Instant::now() + *handshake_timeout;
+        let deadline =
+            tokio::time::Instant::now() + *handshake_timeout + self.link.map_or(Duration::ZERO, Link::time_to_wait);
         let late = |_| {
             let method = self.awaited_method().unwrap_or_default();
             GiveUp::HandshakeTimeout { method, timeout: *handshake_timeout }

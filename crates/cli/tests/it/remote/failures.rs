@@ -8,7 +8,7 @@ use mesh_testkit::{Bus, Port, Value, json};
 const PAGE: &str = "<!DOCTYPE html><html><head><TITLE>Try\nlater</TITLE></head><body>…</body></html>";
 
 fn about_session(request: &Request) -> Value {
-    json!({"jsonrpc": "2.0", "id": request.body["id"], "error": {"code": -32000, "message": "sold, but the session is open"}})
+    json!({"jsonrpc": "2.0", "id": request.body["id"], "error": {"code": -32000, "message": "Session not found: the shop's"}})
 }
 
 #[tokio::test]
@@ -27,6 +27,7 @@ async fn a_call_that_fails_is_sent_once_and_told_why() {
             "large event" => stream(&["id: 1\n\n".into(), event(&request.answer("x".repeat(5000).into()))]).1,
             "see other" => status(303, &["Location: /result"], ""),
             "slow handler" => status(408, &[], ""),
+            "huge 404" => status(404, &[], &"x".repeat(2 << 20)),
             "own 400" => json_body(400, &about_session(request)),
             "own 404" => json_body(404, &about_session(request)),
             "limited" => status(429, &["Retry-After: 7"], "slow down"),
@@ -57,8 +58,9 @@ async fn a_call_that_fails_is_sent_once_and_told_why() {
         ("large event", "exited", "larger than max_message (4.0 KiB)"),
         ("see other", "exited", "303 See Other"),
         ("slow handler", "exited", "408 Request Timeout"),
-        ("own 400", "tool_error", "sold, but"),
-        ("own 404", "tool_error", "sold, but"),
+        ("huge 404", "exited", "404 Not Found with a body that is cut off or too large"),
+        ("own 400", "tool_error", "the shop's"),
+        ("own 404", "tool_error", "the shop's"),
         ("limited", "busy", "429 Too Many Requests (Retry-After: 7s): slow down"),
         ("forbidden", "unavailable", "403 Forbidden: not your desk"),
         ("stopping", "unavailable", "503 Service Unavailable: no luck"),

@@ -1,6 +1,6 @@
 //! A session with a remote server: its end, and its successor.
 
-use super::mock::{Mock, Request, event, holding, is_held, next, status, stream};
+use super::mock::{Mock, Request, event, holding, is_held, json_body, next, status, stream};
 use super::{desk, serve, start_error};
 use crate::team::{call_as, request_as};
 use crate::{assert_says, site};
@@ -223,4 +223,62 @@ async fn a_server_that_refuses_a_ping_is_not_taken_for_wedged() {
         server.await_requests(round, |request| request.body["method"] == "ping").await;
     }
     assert_eq!(node.entry("desk").await["launches"], 1);
+}
+
+#[tokio::test]
+async fn a_lost_session_is_known_however_the_server_words_it() {
+    for (code, words, has_id) in [
+        (400, "Bad Request: Invalid or expired session ID", false),
+        (404, "Not Found: Session has been terminated", true),
+        (401, "Unauthorized: Session not found", false),
+    ] {
+        let mut is_lost = false;
+        let server = Mock::start(move |request| {
+            is_lost |= request.is_call();
+            let id = if has_id { request.body["id"].clone() } else { json!(null) };
+            let error = json!({"jsonrpc": "2.0", "id": id, "error": {"code": -32000, "message": words}});
+            json_body(code, &error).filter(|_| is_lost && request.header("mcp-session-id") == "session-1")
+        })
+        .await;
+        let (_bus, node) = serve(&server.url(), "").await;
+        assert_eq!(node.call("desk.echo", json!({"n": 1})).await.ok(), json!({"n": 1}), "{words}");
+    }
+}
+
+#[tokio::test]
+async fn a_call_whose_own_error_comes_with_the_end_of_its_session_is_not_sent_again() {
+    let mut is_lost = false;
+    let server = Mock::start(move |request| {
+        if request.arguments()["last"] == true {
+            is_lost = true;
+            return json_body(
+                400,
+                &json!({"id": request.body["id"], "error": {"code": 1, "message": "sold, and gone"}}),
+            );
+        }
+        status(400, &[], "no session").filter(|_| is_lost && request.header("mcp-session-id") == "session-1")
+    })
+    .await;
+    let (_bus, node) = serve(&server.url(), "").await;
+
+    assert_eq!(node.call("desk.echo", json!({"last": true})).await.failure("tool_error"), "sold, and gone");
+    node.call("desk.echo", json!({})).await.ok();
+    assert_eq!(
+        server.calls().iter().map(|call| call.header("mcp-session-id")).collect::<Vec<_>>(),
+        ["session-1", "session-2"]
+    );
+}
+
+#[tokio::test]
+async fn the_wait_for_a_server_is_not_cut_short_by_the_handshakes_timeout() {
+    let (mut server, mut held) = holding(|request| request.verb == "GET").await;
+    let (_bus, node) = serve(&server.url(), "reconnect_timeout = '1m'\nhandshake_timeout = '2s'").await;
+    let _standing = next(&mut held).await;
+    server.stop().await;
+    node.catalogue().await;
+
+    node.call_with("desk.echo", &[("Mesh-Timeout-Ms", "5000")], json!({})).await.failure("unavailable");
+    server.listen().await;
+    node.call("desk.echo", json!({})).await.ok();
+    assert_eq!(server.calls()[0].header("mcp-session-id"), "session-1");
 }

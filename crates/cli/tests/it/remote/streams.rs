@@ -1,6 +1,6 @@
 //! The event streams of a session: what comes on them, and what follows when they break.
 
-use super::mock::{Mock, Request, event, holding, is_held, next, status, stream};
+use super::mock::{Mock, Request, event, holding, is_held, json_body, next, status, stream};
 use super::serve;
 use crate::assert_says;
 use crate::team::request_as;
@@ -165,4 +165,20 @@ async fn a_server_that_asks_faster_than_it_takes_answers_is_slowed_and_gets_them
     server.await_requests(1, |request| request.body["id"] == *last).await;
     eventually("it serves", async || node.call("desk.echo", json!({})).await.kind().is_none()).await;
     assert!(!node.serve.log().contains("has not taken"));
+}
+
+#[tokio::test]
+async fn a_stateless_server_that_ends_a_listen_is_listened_to_again() {
+    let server = Mock::start(|request| match request.body["method"].as_str()? {
+        "server/discover" => {
+            json_body(200, &request.response(json!({"capabilities": {"tools": {"listChanged": true}}})))
+        }
+        "subscriptions/listen" => stream(&[event(&request.response(json!({})))]).1,
+        _ => json_body(200, &request.response(json!({"tools": []}))),
+    })
+    .await;
+    let (_bus, _node) = serve(&server.url(), "stateless = true").await;
+
+    server.await_requests(2, |request| request.header("mcp-method") == "subscriptions/listen").await;
+    server.await_requests(2, |request| request.header("mcp-method") == "tools/list").await;
 }

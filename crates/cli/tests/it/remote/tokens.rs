@@ -41,7 +41,14 @@ async fn protected(life: u64) -> (Mock, Arc<Mutex<Ledger>>) {
                     .form
                     .map_or(request.header("authorization") != BASIC, |form| !request.text.contains(form)) =>
             {
-                json_body(401, &json!({"error": "invalid_client"}))
+                json_body(
+                    401,
+                    &json!({"error": "invalid_client", "error_description": request.header("authorization")}),
+                )
+            }
+            "/token" if request.text.contains("admin") => json_body(400, &json!({"error": "invalid_scope"})),
+            _ if request.arguments()["admin"] == true => {
+                status(403, &[r#"WWW-Authenticate: Bearer error="insufficient_scope", scope="admin""#], "")
             }
             "/token" => {
                 ledger.issued += 1;
@@ -172,7 +179,7 @@ async fn the_trouble_of_the_authorization_server_is_named_and_passes() {
     let (_bus, wrong) = serve(&server.url(), &CLIENT.replace("of-the-mesh", "mistyped")).await;
     assert_says(
         start_error(&wrong, "desk").await,
-        &["invalid_client", "other client credentials", "mesh-tools login desk"],
+        &["invalid_client: Basic ***", "other client credentials", "mesh-tools login desk"],
     );
     wrong.await_entry("desk", "has been tried again", |entry| entry["launches"].as_u64() > Some(2)).await;
     assert_eq!(server.requests(|request| request.target == "/token").len(), 3, "one for each place of the secret");
@@ -187,4 +194,17 @@ async fn the_trouble_of_the_authorization_server_is_named_and_passes() {
     ledger.lock().unwrap().is_down = false;
     eventually("it is served again", async || node.call("desk.echo", json!({})).await.kind().is_none()).await;
     assert_eq!(node.entry("desk").await["launches"], 1);
+}
+
+#[tokio::test]
+async fn a_scope_that_is_denied_is_asked_for_once_and_holds_up_no_renewal() {
+    let (server, ledger) = protected(3600).await;
+    let (_bus, node) = serve(&server.url(), CLIENT).await;
+
+    for words in ["invalid_scope", "needs scopes that the client is not given: admin"] {
+        assert_says(node.call("desk.echo", json!({"admin": true})).await.failure("unavailable"), &[words]);
+    }
+    ledger.lock().unwrap().valid.clear();
+    node.call("desk.echo", json!({})).await.ok();
+    assert_eq!(server.requests(|request| request.target == "/token").len(), 3);
 }

@@ -16,6 +16,7 @@ use crate::oauth::client::{Client, GrantError, Proof};
 use crate::oauth::discovery::{Authority, covers, is_same_issuer};
 use crate::oauth::store::StoredLogin;
 use crate::oauth::token::{Issued, Token};
+use mesh_config::remote::secret_forms;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -30,6 +31,8 @@ pub(super) struct Renewal {
     /// For client credentials, once they have worked.
     client: Option<Client>,
     scopes: Vec<String>,
+    /// More scopes that the client has been denied, and until when it does not ask again.
+    denied_scopes: Option<(Vec<String>, Instant)>,
     unsaved: Option<Unsaved>,
     setback: Option<Setback>,
 }
@@ -137,7 +140,9 @@ impl Renewal {
         };
 
         if let Some(secret) = &login.client.secret {
-            tokens.mask(secret);
+            for form in secret_forms(&login.client.id, secret) {
+                tokens.mask(&form);
+            }
         }
         let refresh_token =
             login.issued.refresh_token.clone().ok_or_else(|| needs_login(" (the last one cannot be refreshed)"))?;
@@ -159,13 +164,11 @@ impl Renewal {
 
     /// The scopes of a challenge that the client has not asked for yet. The operator's own list is never widened.
     fn missing_scopes(&self, tokens: &Tokens, challenge: Option<&Challenge>) -> Vec<String> {
-        let wanted =
-            challenge.iter().filter(|_| tokens.server.oauth.scopes.is_empty()).flat_map(|challenge| &challenge.scopes);
-        wanted
-            .filter(|scope| !self.scopes.contains(scope))
-            .take(MOST_SCOPES.saturating_sub(self.scopes.len()))
-            .cloned()
-            .collect()
+        let Some(challenge) = challenge.filter(|_| tokens.server.oauth.scopes.is_empty()) else { return Vec::new() };
+        let denied = self.denied_scopes.as_ref().filter(|(_, until)| Instant::now() < *until);
+        let is_new =
+            |scope: &&String| !self.scopes.contains(scope) && denied.is_none_or(|(denied, _)| !denied.contains(scope));
+        challenge.scopes.iter().filter(is_new).take(MOST_SCOPES.saturating_sub(self.scopes.len())).cloned().collect()
     }
 
     async fn use_credentials(
@@ -177,7 +180,7 @@ impl Renewal {
         let (documents, oauth) = (&tokens.documents, &tokens.server.oauth);
         let (client, scopes, outcome) = match self.client.clone() {
             Some(client) => {
-                let scopes = [self.scopes.clone(), more_scopes].concat();
+                let scopes = [&self.scopes[..], &more_scopes].concat();
                 let outcome = client.request(documents, oauth, &Proof::ClientCredentials(scopes.clone())).await;
                 (client, scopes, outcome)
             }
@@ -201,8 +204,9 @@ impl Renewal {
             }
             Err(GrantError::Failed { cause, retry_after }) => Err(failed_for(&cause, retry_after)),
             // Only the wider scopes are denied, which must hold up no other request.
-            Err(GrantError::Denied { cause, .. }) if challenge.is_some_and(|challenge| challenge.lacks_scope) => {
-                Err((no_token(&cause), PAUSE_AFTER_FAILURE))
+            Err(GrantError::Denied { cause, .. }) if self.client.is_some() && !more_scopes.is_empty() => {
+                self.denied_scopes = Some((more_scopes, Instant::now() + PAUSE_AFTER_DENIAL));
+                Err((no_token(&cause), Duration::ZERO))
             }
             Err(GrantError::Denied { cause, .. }) => {
                 let has_worked = self.client.take().is_some();
