@@ -195,7 +195,7 @@ async fn a_relay_that_is_ended_or_killed_leaves_no_process() {
         let mut editor = Editor::open(&[]).await;
         editor.call(1, "descend", json!({"shapes": ["daemon"]}));
         editor.answer(1).await;
-        assert_eq!(editor.relay.process().descendants().len(), 3);
+        eventually("the daemon's parent has gone", async || editor.relay.process().descendants().len() == 3).await;
         editor.relay.process().signal(signal);
         eventually("nothing is left", async || editor.site.inhabitants().is_empty()).await;
     }
