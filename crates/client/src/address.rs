@@ -53,6 +53,19 @@ impl Address {
         Some(self.servers.first()?.host())
     }
 
+    /// Puts the URL's credentials on top of those that an auth callback gives.
+    #[doc(hidden)]
+    pub fn add_credentials(&self, auth: &mut async_nats::Auth) {
+        match self.user.clone() {
+            Some((user, Some(password))) => {
+                auth.username = Some(user);
+                auth.password = Some(password);
+            }
+            Some((token, None)) => auth.token = Some(token),
+            None => {}
+        }
+    }
+
     /// Connects with the URL's credentials on top of `options`.
     pub async fn connect(&self, options: ConnectOptions) -> Result<async_nats::Client, async_nats::ConnectError> {
         let options = match self.user.clone() {

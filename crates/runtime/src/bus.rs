@@ -2,11 +2,13 @@
 
 pub(crate) mod connect;
 mod connection;
+mod creds;
 pub(crate) mod lame_duck;
 pub(crate) mod lane;
 mod options;
 mod outbound;
 pub(crate) mod private;
+mod rotation;
 pub(crate) mod subscription;
 pub(crate) mod unsent;
 

@@ -82,6 +82,11 @@ impl Bus {
         eventually("the bus listens", async || TcpStream::connect(("127.0.0.1", self.port())).is_ok()).await;
     }
 
+    /// Replaces [`BusOptions::config`], from the server's next start.
+    pub fn reconfigure(&mut self, config: String) {
+        self.options.config = config;
+    }
+
     /// Deletes a killed server's JetStream store.
     pub fn lose_store(&self) {
         assert!(self.server.is_none(), "the bus is running");

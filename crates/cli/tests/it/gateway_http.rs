@@ -37,21 +37,21 @@ async fn whole_response(mut connection: TcpStream) -> String {
     String::from_utf8(response).unwrap()
 }
 
-async fn exchange(method: &str, url: &str, headers: &[&str], body: &str) -> String {
+pub(crate) async fn exchange(method: &str, url: &str, headers: &[&str], body: &str) -> String {
     whole_response(send(method, url, headers, body).await).await
 }
 
-fn call(id: u64, tool: &str, arguments: Value, meta: Value) -> String {
+pub(crate) fn call(id: u64, tool: &str, arguments: Value, meta: Value) -> String {
     let params = json!({"name": format!("shop__{tool}"), "arguments": arguments, "_meta": meta});
     format!("{:#}", json!({"jsonrpc": "2.0", "id": id, "method": "tools/call", "params": params}))
 }
 
-async fn open(url: &str, headers: &[&str]) -> String {
+pub(crate) async fn open(url: &str, headers: &[&str]) -> String {
     let body = json!({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": initialize("2025-11-25")});
     exchange("POST", url, headers, &body.to_string()).await
 }
 
-fn session_of(response: &str) -> &str {
+pub(crate) fn session_of(response: &str) -> &str {
     response.lines().find(|line| line.starts_with("mcp-session-id")).unwrap_or_else(|| panic!("{response}"))
 }
 

@@ -50,6 +50,7 @@ mod reloading;
 mod remote;
 mod restricted_callers;
 mod revisions;
+mod rotation;
 mod scale;
 mod stalled_files;
 mod starting;

@@ -80,7 +80,7 @@ async fn an_nkey_gets_in_by_its_seed() {
     turned_away(&site, &bus.url(), &format!("nkey = '{}'", &stranger[..50]), "nkey", &stranger[..50]).await;
 }
 
-fn jwt(issuer: &KeyPair, subject: &KeyPair, mut nats: Value) -> String {
+pub(crate) fn jwt(issuer: &KeyPair, subject: &KeyPair, mut nats: Value) -> String {
     nats["version"] = json!(2);
     let claims = json!({"jti": "x", "iat": 1, "iss": issuer.public_key(), "sub": subject.public_key(), "nats": nats});
     let signed = [json!({"typ": "JWT", "alg": "ed25519-nkey"}), claims].map(|part| BASE64.encode(part.to_string()));
@@ -88,7 +88,7 @@ fn jwt(issuer: &KeyPair, subject: &KeyPair, mut nats: Value) -> String {
 }
 
 /// Writes a creds file as `nsc` does, and returns the seed in it.
-fn issue(site: &Site, file: &str, account: &KeyPair, publish: Value) -> String {
+pub(crate) fn issue(site: &Site, file: &str, account: &KeyPair, publish: Value) -> String {
     let user = KeyPair::new_user();
     let token = jwt(account, &user, json!({"type": "user", "subs": -1, "data": -1, "payload": -1, "pub": publish}));
     let block = |name, text| format!("-----BEGIN {name}-----\n{text}\n------END {name}------\n\n");
@@ -152,7 +152,7 @@ async fn publish_limits_a_modules_events() {
 }
 
 /// Makes `NAME.pem` and `NAME.key`, signed by `ca` or else by itself.
-async fn certify(site: &Site, name: &str, ca: Option<&str>) {
+pub(crate) async fn certify(site: &Site, name: &str, ca: Option<&str>) {
     let mut words = format!("req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN={name}");
     words += &format!(" -keyout {name}.key -out {name}.pem");
     if let Some(ca) = ca {

@@ -3,12 +3,12 @@
 use crate::{assert_says, load::Load, site};
 use mesh_testkit::{Bus, Node, Site, eventually, json, module};
 
-fn stall(site: &Site, file: &str) {
+pub(crate) fn stall(site: &Site, file: &str) {
     std::fs::remove_file(site.path(file)).unwrap();
     assert!(site.program("mkfifo").arg(file).status().unwrap().success());
 }
 
-fn mend(site: &Site, file: &str, content: &str) {
+pub(crate) fn mend(site: &Site, file: &str, content: &str) {
     std::fs::rename(site.write("draft", content), site.path(file)).unwrap();
 }
 

@@ -1,10 +1,10 @@
 //! Connecting to the bus: the lasting connections of a node and its modules, and a command's quick one.
 
-use super::{options, private};
-use async_nats::{ConnectError, ConnectErrorKind, ConnectOptions, Event};
+use super::{options, private, rotation};
+use async_nats::{ConnectError, ConnectErrorKind, Event};
 use mesh_client::{Address, Client};
 use mesh_config::{Auth, BusConfig, Config};
-use mesh_process::{FileAccess, with_files};
+use mesh_process::FileAccess;
 use mesh_protocol::{ANONYMOUS, caller_inbox, is_caller_name, not_a_caller_name};
 use parking_lot::Mutex;
 use std::error::Error as _;
@@ -76,7 +76,7 @@ pub async fn connect_as(config: &Config, caller: Option<&str>) -> Result<Client,
     }
     let address = Address::parse(urls.iter().map(String::as_str))?;
 
-    let options = options::read(&bus, &FileAccess::default()).map_err(mesh_client::Error::Invalid)?;
+    let options = rotation::options("mesh-tools client", &bus, &address).await.map_err(mesh_client::Error::Invalid)?;
     let client = Client::connect_with(&address, options).await?.with_prefix(&bus.prefix);
     let client = client.with_caller(caller.unwrap_or(ANONYMOUS))?;
     Ok(match &config.bus.jetstream_domain {
@@ -88,13 +88,14 @@ pub async fn connect_as(config: &Config, caller: Option<&str>) -> Result<Client,
 /// Fails if the bus's URLs, or the files and keys of the node's credentials, cannot be used.
 pub fn check_bus(bus: &BusConfig) -> Result<(), mesh_client::Error> {
     Address::parse(bus.urls.iter().map(String::as_str))?;
-    options::read(bus, &FileAccess::default()).map(drop).map_err(mesh_client::Error::Invalid)
+    check_credentials(&bus.auth).map_err(mesh_client::Error::Invalid)?;
+    options::check_tls(&bus.tls, &FileAccess::default()).map_err(mesh_client::Error::Invalid)
 }
 
 /// Fails if the files and keys of a module's own credentials cannot be used.
 #[doc(hidden)]
 pub fn check_credentials(auth: &Auth) -> Result<(), String> {
-    options::with_auth(ConnectOptions::new(), auth, &FileAccess::default()).map(drop)
+    options::check_auth(auth, &FileAccess::default())
 }
 
 /// The inbox prefix of a module's own connection, beside a node that has this one.
@@ -155,9 +156,7 @@ impl Connector {
     }
 
     async fn connect_to(&self, address: &Address, tls_name: Option<&str>) -> Result<Link, LinkError> {
-        let bus = self.bus.clone();
-        let options = with_files(move |files| options::read(&bus, files)).await;
-        let mut options = options.unwrap_or_else(|error| Err(error.to_string())).map_err(LinkError::Settings)?;
+        let mut options = rotation::options(&self.name, &self.bus, address).await.map_err(LinkError::Settings)?;
         if let Some(name) = tls_name {
             options = options.tls_server_name(name);
         }
@@ -195,7 +194,9 @@ impl Connector {
         loop {
             let error = match self.connect().await {
                 Ok(link) => return Ok(link),
-                Err(LinkError::Settings(problem)) => return Err(problem),
+                Err(LinkError::Settings(problem)) if attempt == 1 => return Err(problem),
+                // The files could be used when the wait began, so they are being replaced.
+                Err(LinkError::Settings(problem)) => problem,
                 Err(LinkError::Connect(error)) if is_temporary(&error) => error.to_string(),
                 Err(LinkError::Connect(error)) => {
                     return Err(format!("the bus at {address} cannot be joined: {error}"));

@@ -1,5 +1,6 @@
 //! A connection's credentials and TLS. Their files are checked here, so that every command finds the same faults.
 
+use super::creds::Creds;
 use async_nats::ConnectOptions;
 use async_nats::rustls::pki_types::pem::PemObject;
 use async_nats::rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -12,27 +13,17 @@ use std::path::Path;
 /// Each subscription is emptied whenever it is polled, so this is never reached; it must only exceed one burst.
 const SUBSCRIPTION_CAPACITY: usize = 1 << 22;
 
-/// The options that every connection has. It reads files, so it may block.
-pub(super) fn read(bus: &BusConfig, files: &FileAccess) -> Result<ConnectOptions, String> {
-    let mut options = ConnectOptions::new().subscription_capacity(SUBSCRIPTION_CAPACITY);
+/// Adds what every connection has, apart from its creds file.
+pub(super) fn apply(mut options: ConnectOptions, bus: &BusConfig) -> ConnectOptions {
+    options = options.subscription_capacity(SUBSCRIPTION_CAPACITY);
     if let Some(prefix) = &bus.inbox_prefix {
         options = options.custom_inbox_prefix(prefix);
     }
-    with_tls(with_auth(options, &bus.auth, files)?, &bus.tls, files)
+    with_tls(with_auth(options, &bus.auth), &bus.tls)
 }
 
-pub(super) fn with_auth(
-    mut options: ConnectOptions,
-    auth: &Auth,
-    files: &FileAccess,
-) -> Result<ConnectOptions, String> {
-    if let Some(file) = &auth.creds {
-        files.before_read(file)?;
-        let unusable = |error| format!("the creds file {} cannot be used: {error}", file.display());
-        options = std::fs::read_to_string(file).and_then(|creds| options.credentials(&creds)).map_err(unusable)?;
-    }
+fn with_auth(mut options: ConnectOptions, auth: &Auth) -> ConnectOptions {
     if let Some(seed) = &auth.nkey {
-        nkeys::KeyPair::from_seed(seed).map_err(|_| "`nkey` is no seed: that has 58 letters and digits, SU first")?;
         options = options.nkey(seed.clone());
     }
     if let Some(token) = &auth.token {
@@ -41,16 +32,47 @@ pub(super) fn with_auth(
     if let Some(user) = &auth.user {
         options = options.user_and_password(user.clone(), auth.password.clone().unwrap_or_default());
     }
-    Ok(options)
+    options
 }
 
 /// async-nats is given the paths, and reads them again at each connect, so a renewed certificate needs no restart.
-fn with_tls(mut options: ConnectOptions, tls: &Tls, files: &FileAccess) -> Result<ConnectOptions, String> {
+fn with_tls(mut options: ConnectOptions, tls: &Tls) -> ConnectOptions {
+    if let Some(ca) = &tls.ca {
+        options = options.add_root_certificates(ca.clone());
+    }
+    if let (Some(cert), Some(key)) = (&tls.cert, &tls.key) {
+        options = options.add_client_certificate(cert.clone(), key.clone());
+    }
+    if tls.first {
+        options = options.tls_first();
+    }
+    if tls.required || tls.ca.is_some() || tls.cert.is_some() {
+        options = options.require_tls(true);
+    }
+    options
+}
+
+/// It reads a file, so it may block.
+pub(super) fn check_auth(auth: &Auth, files: &FileAccess) -> Result<(), String> {
+    if let Some(file) = &auth.creds {
+        Creds::read(file, files)?;
+    }
+    check_nkey(auth)
+}
+
+pub(super) fn check_nkey(auth: &Auth) -> Result<(), String> {
+    if let Some(seed) = &auth.nkey {
+        nkeys::KeyPair::from_seed(seed).map_err(|_| "`nkey` is no seed: that has 58 letters and digits, SU first")?;
+    }
+    Ok(())
+}
+
+/// It reads files, so it may block.
+pub(super) fn check_tls(tls: &Tls, files: &FileAccess) -> Result<(), String> {
     if let Some(ca) = &tls.ca {
         for certificate in read_certificates(ca, files)? {
             RootCertStore::empty().add(certificate).map_err(|error| unusable(ca, error))?;
         }
-        options = options.add_root_certificates(ca.clone());
     }
 
     if let (Some(cert), Some(key)) = (&tls.cert, &tls.key) {
@@ -63,16 +85,8 @@ fn with_tls(mut options: ConnectOptions, tls: &Tls, files: &FileAccess) -> Resul
             .with_root_certificates(RootCertStore::empty())
             .with_client_auth_cert(chain, secret)
             .map_err(|error| unusable(key, format!("it cannot be used with {}: {error}", cert.display())))?;
-        options = options.add_client_certificate(cert.clone(), key.clone());
     }
-
-    if tls.first {
-        options = options.tls_first();
-    }
-    if tls.required || tls.ca.is_some() || tls.cert.is_some() {
-        options = options.require_tls(true);
-    }
-    Ok(options)
+    Ok(())
 }
 
 fn read_certificates(file: &Path, files: &FileAccess) -> Result<Vec<CertificateDer<'static>>, String> {
