@@ -179,7 +179,18 @@ impl Client {
         body: Bytes,
         patience: Duration,
     ) -> Result<Option<T>, Error> {
-        let mut inquiry = self.open(subject, &[], body).await?;
+        self.ask_with(subject, &[], body, patience).await
+    }
+
+    /// The same, with more headers. Each report of progress renews the `patience`.
+    pub(crate) async fn ask_with<T: DeserializeOwned>(
+        &self,
+        subject: String,
+        headers: &[(&str, &str)],
+        body: Bytes,
+        patience: Duration,
+    ) -> Result<Option<T>, Error> {
+        let mut inquiry = self.open(subject, headers, body).await?;
         let mut assembly = Assembly::default();
         loop {
             let Some(message) = inquiry.next(patience).await? else {
@@ -187,6 +198,9 @@ impl Client {
             };
             if message.status == Some(StatusCode::NO_RESPONDERS) {
                 return Ok(None);
+            }
+            if header::get(message.headers.as_ref(), header::PROGRESS).is_some() {
+                continue;
             }
             if let Some(body) = whole_body(&mut assembly, &message)? {
                 return decode(&body).map(Some);

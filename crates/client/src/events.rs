@@ -1,10 +1,10 @@
-//! Listening to events: as they come, from the stream, and those that nobody could handle.
+//! Listening to events: as they come, and from the stream.
 
 use crate::{Client, Error, header};
 use async_nats::jetstream::{self, consumer::DeliverPolicy, consumer::pull::OrderedConfig};
 use bytes::Bytes;
 use futures_util::stream::{BoxStream, StreamExt, TryStreamExt};
-use mesh_protocol::{DeadLetter, cloud_events};
+use mesh_protocol::cloud_events;
 use std::future::ready;
 use std::time::{Duration, SystemTime};
 
@@ -35,7 +35,7 @@ impl Event {
     }
 
     /// `name` is `<module>.<event>`.
-    fn read(name: &str, message: &async_nats::Message) -> Self {
+    pub(crate) fn read(name: &str, message: &async_nats::Message) -> Self {
         let text = |name| header::get(message.headers.as_ref(), name).unwrap_or_default().to_owned();
         let (module, event) = name.split_once('.').unwrap_or((name, ""));
         Self {
@@ -74,24 +74,8 @@ impl Client {
         since: Duration,
     ) -> Result<BoxStream<'static, Result<Event, Error>>, Error> {
         let start = self.subjects().event("");
-        let (_, messages) = self.stored("events", self.event_filter(pattern)?, Some(since)).await?;
+        let (_, messages) = self.stored("events", reading(self.event_filter(pattern)?, Some(since))).await?;
         Ok(messages.try_filter_map(move |message| ready(Ok(Event::from_message(&start, &message)))).boxed())
-    }
-
-    /// The events that a module gave up reacting to, oldest first. Needs `[events] stream`.
-    pub async fn dead_letters(
-        &self,
-        since: Option<Duration>,
-    ) -> Result<BoxStream<'static, Result<(DeadLetter, Event), Error>>, Error> {
-        let (count, messages) = self.stored("events", self.subjects().dead("*"), since).await?;
-        let read = |message: Result<async_nats::Message, Error>| {
-            let message = message?;
-            let record = header::get(message.headers.as_ref(), header::DEAD).unwrap_or_default();
-            let letter: DeadLetter = crate::client::decode(record.as_bytes())?;
-            let event = Event::read(&letter.event, &message);
-            Ok((letter, event))
-        };
-        Ok(messages.take(count).map(read).boxed())
     }
 
     /// How many records the audit stream has of the last `since`, and those and all later ones, each a line of JSON.
@@ -100,11 +84,11 @@ impl Client {
         &self,
         since: Option<Duration>,
     ) -> Result<(usize, BoxStream<'static, Result<Bytes, Error>>), Error> {
-        let (count, messages) = self.stored("audit", self.subjects().audit("*"), since).await?;
-        Ok((count, messages.map_ok(|message| message.payload).boxed()))
+        let (count, messages) = self.stored("audit", reading(self.subjects().audit("*"), since)).await?;
+        Ok((count, messages.map_ok(|stored| stored.message.payload).boxed()))
     }
 
-    fn event_filter(&self, pattern: &str) -> Result<String, Error> {
+    pub(crate) fn event_filter(&self, pattern: &str) -> Result<String, Error> {
         let tokens: Vec<_> = pattern.split('.').collect();
         let misplaced = tokens[..tokens.len() - 1].contains(&">");
         if misplaced || tokens.contains(&"") || pattern.contains(char::is_whitespace) || pattern.len() > 1024 {
@@ -114,30 +98,34 @@ impl Client {
     }
 
     /// How many stored messages match now, and those and all later ones. `table` is where their stream is configured.
-    async fn stored(
+    pub(crate) async fn stored(
         &self,
         table: &'static str,
-        filter: String,
-        since: Option<Duration>,
-    ) -> Result<(usize, BoxStream<'static, Result<async_nats::Message, Error>>), Error> {
-        let unreadable =
-            move |error: &dyn std::fmt::Display| Error::Bus(format!("cannot read the stream of [{table}]: {error}"));
+        config: OrderedConfig,
+    ) -> Result<(usize, BoxStream<'static, Result<jetstream::Message, Error>>), Error> {
         let context = jetstream(self.nats().clone(), self.jetstream_domain());
+        let filter = &config.filter_subject;
         let missing =
             |error| Error::Missing(format!("no stream keeps {filter} ({error}); set `stream` under [{table}]"));
         let name = context.stream_by_subject(filter.clone()).await.map_err(missing)?;
-        let start = since
-            .and_then(|since| SystemTime::now().checked_sub(since))
-            .filter(|start| *start > SystemTime::UNIX_EPOCH);
-        let deliver_policy =
-            start.map_or(DeliverPolicy::All, |start| DeliverPolicy::ByStartTime { start_time: start.into() });
-        let config = OrderedConfig { filter_subject: filter, deliver_policy, ..OrderedConfig::default() };
-        let consumer = context.create_consumer_on_stream(config, name).await.map_err(|error| unreadable(&error))?;
+
+        let consumer =
+            context.create_consumer_on_stream(config, name).await.map_err(|error| unreadable(table, &error))?;
         let count = consumer.cached_info().num_pending as usize;
-        let messages = consumer.messages().await.map_err(|error| unreadable(&error))?;
-        Ok((
-            count,
-            messages.map(move |next| next.map(|stored| stored.message).map_err(|error| unreadable(&error))).boxed(),
-        ))
+        let messages = consumer.messages().await.map_err(|error| unreadable(table, &error))?;
+        Ok((count, messages.map_err(move |error| unreadable(table, &error)).boxed()))
     }
+}
+
+/// Selects the stored messages under `filter` of the last `since`, or else all.
+pub(crate) fn reading(filter: String, since: Option<Duration>) -> OrderedConfig {
+    let start =
+        since.and_then(|since| SystemTime::now().checked_sub(since)).filter(|start| *start > SystemTime::UNIX_EPOCH);
+    let deliver_policy =
+        start.map_or(DeliverPolicy::All, |start| DeliverPolicy::ByStartTime { start_time: start.into() });
+    OrderedConfig { filter_subject: filter, deliver_policy, ..OrderedConfig::default() }
+}
+
+pub(crate) fn unreadable(table: &str, error: &dyn std::fmt::Display) -> Error {
+    Error::Bus(format!("cannot read the stream of [{table}]: {error}"))
 }

@@ -22,6 +22,7 @@ mod exchange;
 mod handles;
 pub mod header;
 mod inbox;
+mod letters;
 pub mod operate;
 mod options;
 mod patience;
@@ -55,6 +56,7 @@ pub use {
     events::jetstream,
     exchange::{Exchange, Step},
     inbox::unique_number,
+    letters::{LetterFilter, StoredLetter},
     mesh_protocol::Method,
     refusals::{Refusals, refused_subject},
     request::Wanted,

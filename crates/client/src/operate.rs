@@ -2,8 +2,8 @@
 
 use crate::client::encode;
 use crate::directory::{Owner, RawEntry, with_values};
-use crate::{Client, Error};
-use mesh_protocol::control::ControlRequest;
+use crate::{Client, Error, StoredLetter, header};
+use mesh_protocol::control::{ControlRequest, HEARTBEAT, LetterAction, LetterOutcome};
 use mesh_protocol::{ModuleEntry, is_name};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use std::time::Duration;
@@ -13,6 +13,7 @@ pub use mesh_protocol::control::{ChildStatus, LogLine, ModuleStatus, NodeStatus,
 const QUICK: Duration = Duration::from_secs(5);
 /// A swap may wait for a gate, a drain and a slow start.
 const SLOW: Duration = Duration::from_secs(30 * 60);
+const LONGEST_ID: usize = 2048;
 
 /// One node, to an operator.
 pub struct Node<'a> {
@@ -68,6 +69,23 @@ impl Node<'_> {
         self.ask("reload", ControlRequest::default(), SLOW).await
     }
 
+    /// Has it retry or drop one dead letter. It waits for as long as the node reports that it is working.
+    #[doc(hidden)]
+    pub async fn settle_letter(&self, action: LetterAction, letter: &StoredLetter) -> Result<LetterOutcome, Error> {
+        self.check_name()?;
+        let verb = match action {
+            LetterAction::Retry => "retry",
+            LetterAction::Drop => "drop",
+        };
+        let subject = self.client.subjects().control(self.name, verb);
+        // Anybody with the right may publish an event, with an id that would not fit in a command.
+        let id = Some(letter.event.id.clone()).filter(|id| id.len() <= LONGEST_ID);
+        let body = encode(&ControlRequest { sequence: letter.sequence, id, ..about(&letter.record.module) })?;
+
+        let answer = self.client.ask_with(subject, &[(header::ACCEPT_PROGRESS, "true")], body, 5 * HEARTBEAT).await?;
+        answer.ok_or_else(|| Error::Missing(format!("no node named {} is on the bus", self.name)))
+    }
+
     fn check_name(&self) -> Result<(), Error> {
         is_name(self.name)
             .then_some(())
@@ -83,5 +101,5 @@ impl Node<'_> {
 }
 
 fn about(module: &str) -> ControlRequest {
-    ControlRequest { module: module.to_owned(), after: 0 }
+    ControlRequest { module: module.to_owned(), ..ControlRequest::default() }
 }

@@ -12,10 +12,13 @@ use serde_json::Value;
 
 /// What this release's nodes can do that the first release's could not.
 #[doc(hidden)]
-pub const FEATURES: [&str; 5] = ["mcp", "params", "notify", "ask", CALLERS_FEATURE];
+pub const FEATURES: [&str; 6] = ["mcp", "params", "notify", "ask", CALLERS_FEATURE, LETTERS_FEATURE];
 /// Names, access rules and children for each caller.
 #[doc(hidden)]
 pub const CALLERS_FEATURE: &str = "callers";
+/// The commands that retry and drop dead letters.
+#[doc(hidden)]
+pub const LETTERS_FEATURE: &str = "letters";
 
 /// One node's modules.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

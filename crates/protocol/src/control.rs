@@ -3,6 +3,11 @@
 use crate::catalogue::State;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
+use std::time::Duration;
+
+/// How often a node reports that a command is still under way, to a sender that accepts progress.
+#[doc(hidden)]
+pub const HEARTBEAT: Duration = Duration::from_secs(2);
 
 /// The body of a command. Each verb reads the fields that it needs.
 #[doc(hidden)]
@@ -13,6 +18,38 @@ pub struct ControlRequest {
     pub module: String,
     /// For `logs`: only the lines with a higher number.
     pub after: u64,
+    /// For `retry` and `drop`: the dead letter's number in its stream.
+    pub sequence: u64,
+    /// For `retry` and `drop`: if given, the letter must be of an event with this id.
+    pub id: Option<String>,
+}
+
+/// What a node can be told to do with a dead letter.
+#[doc(hidden)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum LetterAction {
+    Retry,
+    Drop,
+}
+
+/// What has become of a dead letter: the answer to `retry` and `drop`.
+#[doc(hidden)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "outcome", rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum LetterOutcome {
+    /// The tool succeeded, and the letter was removed.
+    Handled,
+    /// It was removed.
+    Dropped,
+    /// The call failed again, and the letter has the new cause.
+    Failed { error: String },
+    /// It is as it was.
+    Stays { error: String },
+    /// It was no longer there.
+    Gone,
+    /// No answer came. No node says this.
+    Unknown { error: String },
 }
 
 /// The answer to `status`.

@@ -55,4 +55,10 @@ pub struct DeadLetter {
     pub deliveries: u64,
     /// Why the last try failed.
     pub error: String,
+    /// Where the letter's data is `null`: whether that stands for data too large to keep. Release 0.1.0 did not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub data_omitted: Option<bool>,
+    /// After a retry that failed: the number, in their stream, of the letter that this one replaces.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replaces: Option<u64>,
 }

@@ -1,7 +1,9 @@
 //! What modules publish: the connections that their events go out on, and the streams that keep them.
 
 mod batch;
+pub(crate) mod dead_letters;
 pub(crate) mod publisher;
+pub(crate) mod stored;
 pub(crate) mod streams;
 
 use crate::bus::connect::{Connector, Link};
@@ -35,8 +37,8 @@ impl Events {
         if let Some(name) = &config.events.stream {
             // A stored event with a header that the client cannot read ends its connection at each delivery. Calls
             // must not be on that one.
-            let client = connector.for_streams().connect_when_up().await?.client;
-            streams = Some(Streams::start(client, name, &subjects, config).await);
+            let link = connector.for_streams().connect_when_up().await?;
+            streams = Some(Streams::start(link, name, &subjects, config).await);
         }
         let settings =
             Arc::new(Settings { node: config.node.clone(), subjects, timeout: config.events.publish_timeout, streams });

@@ -16,7 +16,7 @@ use mesh_protocol::Origin;
 use mesh_supervisor::{Listing, Module, NodeContext, State, Status};
 use parking_lot::Mutex;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::SystemTime;
 use tenure::Tenures;
 use tokio::sync::watch;
@@ -40,6 +40,7 @@ pub(crate) struct BusModule {
     status: watch::Receiver<Status>,
     rules: Mutex<Option<Rules>>,
     stopping: AtomicBool,
+    dead_letters: AtomicU64,
 }
 
 /// A module's access rules, and the groups that they are read with.
@@ -73,6 +74,7 @@ impl BusModule {
             status,
             rules: Mutex::default(),
             stopping: AtomicBool::new(false),
+            dead_letters: AtomicU64::new(0),
         })
     }
 
@@ -119,6 +121,15 @@ impl BusModule {
     /// Whether it answers on a seat's subjects now.
     pub(crate) fn holds(&self, seat: &str) -> bool {
         self.status.borrow().config.seats.iter().any(|other| other == seat) || self.tenures().token(seat).is_ok()
+    }
+
+    /// How many events this node has made dead letters of the module. A retry that fails makes no new one.
+    pub(crate) fn dead_letters(&self) -> u64 {
+        self.dead_letters.load(Relaxed)
+    }
+
+    pub(crate) fn count_dead_letter(&self) {
+        self.dead_letters.fetch_add(1, Relaxed);
     }
 
     /// Publishes a lifecycle event.

@@ -4,6 +4,7 @@ use crate::bus::Bus;
 use crate::bus::lane::Lane;
 use crate::bus::subscription::Subscription;
 use crate::events::Events;
+use crate::events::streams::Streams;
 use crate::ingress::Ingress;
 use crate::module::BusModule;
 use crate::routes::{RouteContext, Routes};
@@ -98,6 +99,11 @@ impl Node {
     /// Its connection for calls, and that for streams if it has one.
     pub(crate) fn connections(&self) -> impl Iterator<Item = async_nats::Client> {
         [self.bus.client()].into_iter().chain(self.events.streams().map(|streams| streams.jetstream.client()))
+    }
+
+    /// `None` without `[events] stream`.
+    pub(crate) fn streams(&self) -> Option<&Arc<Streams>> {
+        self.events.streams()
     }
 
     pub(crate) fn phase(&self) -> Phase {

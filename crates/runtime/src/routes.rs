@@ -5,7 +5,7 @@
 pub(crate) mod lease;
 mod queue_group;
 pub(crate) mod reaction;
-mod role;
+pub(crate) mod role;
 
 use crate::bus::subscription::Subscription;
 use crate::events::streams::Streams;

@@ -1,9 +1,13 @@
 //! `mesh-tools events`
 
+mod fleet;
+mod settle;
+
 use super::{Outcome, verdict};
 use crate::{mesh::Mesh, output};
-use futures_util::StreamExt;
-use mesh_client::{DeadLetter, Event};
+use futures_util::{StreamExt, TryStreamExt};
+use mesh_client::{Client, DeadLetter, Event, LetterFilter};
+use mesh_protocol::control::LetterAction;
 use serde_json::value::RawValue;
 use std::time::Duration;
 
@@ -12,12 +16,24 @@ pub(crate) struct Args {
     /// MODULE.EVENT with * and >, or a module's name
     #[arg(default_value = ">")]
     pattern: String,
-    /// First replay this much of the stream, such as 1h
+    /// First replay this much of the stream, such as 1h; with --dead, only the letters that failed since
     #[arg(long, value_parser = mesh_config::parse_duration)]
     since: Option<Duration>,
     /// Show the events that a module gave up reacting to, and exit
-    #[arg(long, conflicts_with = "pattern")]
+    #[arg(long)]
     dead: bool,
+    /// Only the dead letters of this module's reactions
+    #[arg(long, value_name = "NAME", requires = "dead")]
+    module: Option<String>,
+    /// Only the dead letters of the event with this id; may be repeated
+    #[arg(long, requires = "dead", allow_hyphen_values = true)]
+    id: Vec<String>,
+    /// Hand each of those dead letters to the reaction that failed, and remove it if that succeeds
+    #[arg(long, requires = "dead", conflicts_with = "drop")]
+    retry: bool,
+    /// Remove each of those dead letters
+    #[arg(long, requires = "dead")]
+    drop: bool,
     /// Exit after this many
     #[arg(long, short = 'n')]
     count: Option<usize>,
@@ -40,22 +56,39 @@ struct Shown<'a> {
 pub(super) async fn run(args: Args) -> Outcome {
     let client = args.mesh.settings.connect().await?;
     let pattern = args.pattern.strip_prefix(&client.subjects().event("")).unwrap_or(&args.pattern);
-    let events = match (args.dead, args.since) {
-        (true, since) => {
-            client.dead_letters(since).await?.map(|next| next.map(|(dead, event)| (event, Some(dead)))).boxed()
-        }
-        (false, Some(since)) => {
-            client.replay(pattern, since).await?.map(|next| next.map(|event| (event, None))).boxed()
-        }
-        (false, None) => client.events(pattern).await?.map(|event| Ok((event, None))).boxed(),
-    };
-    if !args.dead {
-        client.nats().flush().await?;
-        tracing::info!(target: "mesh", "listening for {}", client.subjects().event(pattern));
+    if args.dead {
+        return dead_letters(&client, &args, pattern).await;
     }
+
+    let events = match args.since {
+        Some(since) => client.replay(pattern, since).await?,
+        None => client.events(pattern).await?.map(Ok).boxed(),
+    };
+    client.nats().flush().await?;
+    tracing::info!(target: "mesh", "listening for {}", client.subjects().event(pattern));
+
     let mut events = events.take(args.count.unwrap_or(usize::MAX));
-    while let Some((event, dead)) = events.next().await.transpose()? {
-        show(&event, dead.as_ref(), args.mesh.json)?;
+    while let Some(event) = events.try_next().await? {
+        show(&event, None, args.mesh.json)?;
+    }
+    verdict(true)
+}
+
+async fn dead_letters(client: &Client, args: &Args, pattern: &str) -> Outcome {
+    let mut filter = LetterFilter::default();
+    filter.pattern = Some(pattern.to_owned());
+    filter.since = args.since;
+    filter.module = args.module.clone();
+    filter.ids = args.id.clone();
+
+    if args.retry || args.drop {
+        let action = if args.retry { LetterAction::Retry } else { LetterAction::Drop };
+        return settle::run(client, &args.mesh, action, filter, args.count).await;
+    }
+
+    let mut letters = client.stored_letters(filter).await?.take(args.count.unwrap_or(usize::MAX));
+    while let Some(letter) = letters.try_next().await? {
+        show(&letter.event, Some(&letter.record), args.mesh.json)?;
     }
     verdict(true)
 }
@@ -69,8 +102,9 @@ fn show(event: &Event, dead: Option<&DeadLetter>, json: bool) -> anyhow::Result<
             .or_else(|_| serde_json::value::to_raw_value(&text))?;
         return output::print_json(&Shown { time, module, event: name, id, node, data, dead });
     }
-    let fate = dead.map(|dead| {
-        format!("  {}.{} gave up after {} deliveries: {}", dead.module, dead.tool, dead.deliveries, dead.error)
+    let fate = dead.map(|DeadLetter { module, tool, deliveries, error, data_omitted, .. }| {
+        let omitted = if *data_omitted == Some(true) { " (too large to keep)" } else { "" };
+        format!("{omitted}  id {id}  {module}.{tool} gave up after {deliveries} deliveries: {error}")
     });
     Ok(output::print(output::plain(&format!("{time}  {module}.{name}  {text}{}", fate.unwrap_or_default())))?)
 }

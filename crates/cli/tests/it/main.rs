@@ -10,6 +10,7 @@ mod configuration;
 mod confinement;
 mod conformance;
 mod crashes;
+mod dead_letters;
 mod deploy;
 mod door;
 mod durable;

@@ -72,6 +72,9 @@ async fn the_printed_permissions_suffice_for_every_feature() {
             assert_eq!(lines(&operator.cli(&["events", "--since", "1h", "--json", "-n", "3"]).await).len(), 3);
             let dead = async || lines(&operator.cli(&["events", "--dead", "--json"]).await).len() == 1;
             eventually("there is a dead letter", dead).await;
+            let retried = operator.cli(&["events", "--dead", "--retry"]).await;
+            assert_says(&retried.stdout, &["failed again: the arguments must be one JSON object\n"]);
+            assert_says(operator.cli(&["events", "--dead", "--drop"]).await.ok(), &["dropped"]);
         }
         node.stop().await;
         let log = bus.server().log();
@@ -82,15 +85,21 @@ async fn the_printed_permissions_suffice_for_every_feature() {
 #[tokio::test]
 async fn the_printed_permissions_refuse_what_a_role_does_not_need() {
     let (bus, _node) = guarded(&every_feature(STREAM)).await;
-    let everyone = "$JS.API.STREAM.DELETE.MESH_EVENTS $KV.MESH_SEATS.other mesh.event.shop.refund orders.create";
-    let outsiders = "mesh.event.shop.order.placed $KV.MESH_SEATS.scheduler mesh.node.alpha.claim _INBOX.forged";
+    let everyone = "$JS.API.STREAM.DELETE.MESH_EVENTS $KV.MESH_SEATS.other mesh.event.shop.refund orders.create \
+                    $JS.API.STREAM.MSG.DELETE.MESH_EVENTS";
+    let outsiders = "mesh.event.shop.order.placed $KV.MESH_SEATS.scheduler mesh.node.alpha.claim _INBOX.forged \
+                     mesh.dead.audit $JS.API.STREAM.MSG.DELETE.MESH_EVENTS_DEAD";
     for (role, publish, subscribe) in [
         (
             "node",
             "mesh.tool.shop.who mesh.event.bank.paid mesh.node.beta.ctl.reload",
             "mesh.tool.other.> mesh.node.beta.tool.>",
         ),
-        ("caller", &format!("{outsiders} mesh.node.alpha.ctl.reload"), "mesh.tool.shop.> mesh.seat.scheduler.>"),
+        (
+            "caller",
+            &format!("{outsiders} mesh.node.alpha.ctl.reload mesh.node.alpha.ctl.retry mesh.node.alpha.ctl.drop"),
+            "mesh.tool.shop.> mesh.seat.scheduler.>",
+        ),
         ("operator", outsiders, "mesh.tool.shop.>"),
         ("module_bank", &format!("{outsiders} mesh.tool.shop.who"), "mesh.event.>"),
     ] {

@@ -210,6 +210,19 @@ async fn a_node_leaves_a_server_in_lame_duck_mode_with_its_new_creds() {
     await_event_accepted(&site.env("MESH_TOOLS_BUS__URL", second.url()), "shop").await;
 }
 
+#[tokio::test]
+async fn a_user_and_a_token_are_sent_beside_creds_for_an_auth_callout_to_read() {
+    let (site, mut authority) = (site(), Authority::new());
+    authority.rotate(&site, &["node.creds"]);
+    let config = authority.server_config() + "trace: true";
+    let bus = BusOptions { config, ..Default::default() }.start().await;
+    let site = site.env("MESH_TOOLS_BUS__URL", bus.url().replace("//", "//ann:p@"));
+
+    let _serve = serve(&site, &bus, "creds = 'node.creds'\ntoken = 'open-sesame'", &module("shop", &[], "")).await;
+
+    assert_says(bus.server().await_log("[CONNECT ").await, &[r#""user":"ann""#, r#""auth_token":""#, r#""jwt":""#]);
+}
+
 /// Makes a new authority, and under it new certificates for the server and the node.
 async fn certify_all(site: &Site) {
     for (name, ca) in [("ca", None), ("server", Some("ca")), ("node", Some("ca"))] {

@@ -1,5 +1,7 @@
 //! An operator's commands: `mesh.node.<node>.ctl.<verb>`.
 
+use super::heartbeat::Heartbeat;
+use super::letters::{self, LetterError};
 use super::reload::{self, ReloadError};
 use crate::bus::ReplyTo;
 use crate::catalogue::state_on_bus;
@@ -26,7 +28,7 @@ enum ControlError {
     Congested,
     #[error(r#"the body must be like {{"module": "shop"}}: {0}"#)]
     BadBody(String),
-    #[error("no command {0:?}; there are status, calls, logs, restart and reload")]
+    #[error("no command {0:?}; there are status, calls, logs, restart, reload, retry and drop")]
     NoSuchCommand(String),
     #[error("the node {node} serves no module {module:?}")]
     NoSuchModule { node: String, module: String },
@@ -34,6 +36,8 @@ enum ControlError {
     RestartFailed(String),
     #[error(transparent)]
     Reload(#[from] ReloadError),
+    #[error(transparent)]
+    Letter(#[from] LetterError),
 }
 
 impl ControlError {
@@ -43,6 +47,7 @@ impl ControlError {
             Self::BadBody(_) | Self::Reload(_) => ErrorKind::BadRequest,
             Self::NoSuchCommand(_) | Self::NoSuchModule { .. } => ErrorKind::UnknownTool,
             Self::RestartFailed(_) => ErrorKind::Unavailable,
+            Self::Letter(error) => error.kind(),
         }
     }
 }
@@ -76,11 +81,12 @@ pub(crate) fn handle(
         Err(error) => return command.finish("", Err(ControlError::BadBody(format!("{:.200}", error.to_string())))),
     };
 
+    let heartbeat = Heartbeat::start(&node.bus, headers, command.reply_to.as_ref());
     tokio::spawn(async move {
         let outcome = run(&command.node, &command.verb, &request).await;
         let module = if command.node.module(&request.module).is_some() { &request.module } else { "" };
         command.finish(module, outcome);
-        drop(place);
+        drop((place, heartbeat));
     });
 }
 
@@ -113,6 +119,8 @@ async fn run(node: &Arc<Node>, verb: &str, request: &ControlRequest) -> Result<B
             Ok("{}".into())
         }
         "reload" => Ok(to_json(&reload::reload(node).await?)),
+        "retry" => Ok(to_json(&letters::retry(node, request).await?)),
+        "drop" => Ok(to_json(&letters::discard(node, request).await?)),
         _ => Err(ControlError::NoSuchCommand(verb.to_owned())),
     }
 }

@@ -32,13 +32,28 @@ const EXITS: Family =
     Family { name: "mesh_exits_total", kind: "counter", help: "Children that ended unasked after they had started." };
 const EVENTS: Family =
     Family { name: "mesh_events_total", kind: "counter", help: "Events that bundles asked to publish." };
+const DEAD_LETTERS: Family =
+    Family { name: "mesh_dead_letters_total", kind: "counter", help: "Events that this node made dead letters." };
 const CHILDREN: Family =
     Family { name: "mesh_caller_children", kind: "gauge", help: "Children that serve one caller or session each." };
 const AUDIT_LOST: Family =
     Family { name: "mesh_audit_records_lost_total", kind: "counter", help: "Audit records that could not be stored." };
 
-const FAMILIES: [Family; 12] =
-    [CONNECTED, DROPPED, STATE, CALLS, DURATION, IN_FLIGHT, QUEUED, LAUNCHES, EXITS, EVENTS, CHILDREN, AUDIT_LOST];
+const FAMILIES: [Family; 13] = [
+    CONNECTED,
+    DROPPED,
+    STATE,
+    CALLS,
+    DURATION,
+    IN_FLIGHT,
+    QUEUED,
+    LAUNCHES,
+    EXITS,
+    EVENTS,
+    CHILDREN,
+    AUDIT_LOST,
+    DEAD_LETTERS,
+];
 
 /// `node` is `None` until the bus has been joined.
 pub(super) async fn render(node: Option<&Node>) -> String {
@@ -51,6 +66,7 @@ pub(super) async fn render(node: Option<&Node>) -> String {
         samples.add_calls("", &node.ingress.unrouted());
         for module in node.modules() {
             samples.add_module(&module.supervisor.status(), &module.supervisor.stats());
+            samples.add(&DEAD_LETTERS, &[("module", module.name())], module.dead_letters());
             // With many modules, calls should not wait for a whole scrape.
             tokio::task::coop::consume_budget().await;
         }

@@ -245,6 +245,10 @@ fn node(config: &Config, subjects: &Subjects) -> Rights {
     rights.subscribe(SERVICE_API);
     if let Some(stream) = &config.events.stream {
         rights.open_stream(stream);
+        // An operator retries and drops dead letters through a node, and drops through any if their module is gone.
+        for verb in ["GET", "DELETE"] {
+            rights.publish(format!("$JS.API.STREAM.MSG.{verb}.{}", dead_name(stream)));
+        }
     }
     if let Some(stream) = audit_stream(config) {
         rights.open_stream(stream);
@@ -320,4 +324,6 @@ fn add_durable_reaction(rights: &mut Rights, module: &str, on: &Reaction, stream
 
     rights.open_stream(&dead_name(stream));
     rights.publish(subjects.dead(module));
+    // Only its event tells whether a letter of release 0.1.0 has lost its data.
+    rights.publish(format!("$JS.API.STREAM.MSG.GET.{stream}"));
 }

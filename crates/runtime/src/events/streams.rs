@@ -1,5 +1,7 @@
 //! The JetStream streams that keep events and dead letters.
 
+use super::stored::StoredMessages;
+use crate::bus::connect::Link;
 use async_nats::jetstream::{self, stream};
 use mesh_config::Config;
 use mesh_protocol::Subjects;
@@ -11,6 +13,7 @@ use std::time::Duration;
 pub(crate) struct Streams {
     pub(crate) name: String,
     pub(crate) jetstream: jetstream::Context,
+    pub(super) stored: StoredMessages,
     domain: Option<String>,
     events: stream::Config,
     dead: stream::Config,
@@ -27,12 +30,7 @@ pub(crate) fn dead_name(stream: &str) -> String {
 impl Streams {
     /// Tries once to have the stream there, and goes on in the background until it is, and after each reconnect:
     /// a server may come back without its storage.
-    pub(crate) async fn start(
-        client: async_nats::Client,
-        name: &str,
-        subjects: &Subjects,
-        config: &Config,
-    ) -> Arc<Self> {
+    pub(crate) async fn start(link: Link, name: &str, subjects: &Subjects, config: &Config) -> Arc<Self> {
         let domain = config.bus.jetstream_domain.clone();
         let described = |name: String, subject: String, what: &str| stream::Config {
             name,
@@ -46,7 +44,8 @@ impl Streams {
             events: described(name.to_owned(), subjects.event(">"), "events"),
             dead: described(dead_name(name), subjects.dead("*"), "dead letters"),
             name: name.to_owned(),
-            jetstream: mesh_client::jetstream(client, domain.as_deref()),
+            jetstream: mesh_client::jetstream(link.client.clone(), domain.as_deref()),
+            stored: StoredMessages::new(link.client, link.events, domain.as_deref()),
             domain,
             trouble: Mutex::default(),
             needs_check: AtomicBool::new(false),

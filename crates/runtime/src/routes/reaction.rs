@@ -2,7 +2,8 @@
 
 use super::role::{self, Role};
 use super::{End, Started};
-use crate::bus::size_on_bus;
+use crate::events::dead_letters::{DeadLetters, Letter, event_headers};
+use crate::events::stored::StoreError;
 use crate::events::streams::Streams;
 use crate::ingress::Request;
 use crate::module::BusModule;
@@ -30,8 +31,6 @@ const FIRST_RETRY: Duration = Duration::from_millis(500);
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
 /// A bundle's are far shorter, but anybody with the right may publish an event.
 const LONGEST_EVENT_ID: usize = 2048;
-const DEAD_LETTER_FORMAT: u32 = 1;
-const LONGEST_DEAD_LETTER_ERROR: usize = 500;
 
 /// Names the durable consumer, or the queue group, that all of a module's nodes share for one reaction.
 pub(crate) fn name(module: &str, on: &Reaction) -> String {
@@ -39,7 +38,13 @@ pub(crate) fn name(module: &str, on: &Reaction) -> String {
 }
 
 /// `event` is `<module>.<event>`.
-fn call_for(module: &BusModule, on: &Reaction, event: &str, headers: Option<&HeaderMap>, data: &Bytes) -> Call {
+pub(crate) fn call_for(
+    module: &BusModule,
+    on: &Reaction,
+    event: &str,
+    headers: Option<&HeaderMap>,
+    data: &Bytes,
+) -> Call {
     // An event without data is `null`, which is a call without arguments.
     let arguments = if data == "null" { Bytes::new() } else { data.clone() };
 
@@ -272,29 +277,28 @@ impl Consumer {
         acknowledgement
     }
 
-    async fn store_dead_letter(&self, delivery: &Delivery<'_>, error: &str) -> Result<(), String> {
-        let bus = self.module.bus();
+    async fn store_dead_letter(&self, delivery: &Delivery<'_>, error: &str) -> Result<(), StoreError> {
         let module = self.module.name();
 
         let mut record = DeadLetter::default();
-        record.format = DEAD_LETTER_FORMAT;
         record.event = delivery.event.to_owned();
         record.module = module.to_owned();
         record.tool = self.on.tool.clone();
         record.deliveries = delivery.count;
-        record.error = error[..error.floor_char_boundary(LONGEST_DEAD_LETTER_ERROR)].to_owned();
+        record.error = error.to_owned();
+        let letter = Letter {
+            record,
+            reaction: name(module, &self.on),
+            event_sequence: delivery.sequence,
+            headers: event_headers(delivery.message.headers.as_ref()),
+            data: delivery.message.payload.clone(),
+        };
 
-        let mut headers = without_nats_headers(delivery.message.headers.as_ref());
-        headers.insert(header::DEAD, serde_json::to_string(&record).map_err(|error| error.to_string())?);
-        headers
-            .insert(async_nats::header::NATS_MESSAGE_ID, format!("{}:{}", name(module, &self.on), delivery.sequence));
-
-        // An event that only just fitted the bus does not with the record. Its data is still in the stream of events.
-        let data = &delivery.message.payload;
-        let data = if size_on_bus(Some(&headers), data) <= bus.max_payload() { data.clone() } else { "null".into() };
-
-        let sent = self.streams.jetstream.publish_with_headers(bus.subjects.dead(module), headers, data).await;
-        sent.map_err(|error| error.to_string())?.await.map(drop).map_err(|error| error.to_string())
+        let letters = DeadLetters { streams: &self.streams, bus: self.module.bus() };
+        if letters.add(letter).await? {
+            self.module.count_dead_letter();
+        }
+        Ok(())
     }
 }
 
@@ -304,18 +308,6 @@ async fn keep_alive(message: &jetstream::Message) -> Infallible {
         sleep(ACK_WAIT / 3).await;
         let _ = message.ack_with(AckKind::Progress).await;
     }
-}
-
-fn without_nats_headers(headers: Option<&HeaderMap>) -> HeaderMap {
-    let mut kept = HeaderMap::new();
-    for (name, values) in headers.iter().flat_map(|headers| headers.iter()) {
-        if !name.to_string().starts_with("Nats-") {
-            for value in values {
-                kept.append(name.clone(), value.clone());
-            }
-        }
-    }
-    kept
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use crate::module::tenure::Tenure;
 use mesh_config::Reaction;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Role {
+pub(crate) enum Role {
     Works,
     /// It is healthy, but the lease is another's.
     StandsBy,
@@ -33,7 +33,7 @@ impl Role {
         }
     }
 
-    pub(super) fn for_reaction(module: &BusModule, on: &Reaction) -> Self {
+    pub(crate) fn for_reaction(module: &BusModule, on: &Reaction) -> Self {
         let Some((seat, _verb)) = on.tool.split_once('.').filter(|(seat, _)| is_exclusive(module, seat)) else {
             return Self::for_tools(module);
         };

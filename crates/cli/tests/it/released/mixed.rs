@@ -232,6 +232,24 @@ async fn one_version_takes_a_durable_reaction_over_from_the_other_and_reads_what
     }
 }
 
+#[tokio::test]
+#[ignore = "needs the released binary: ./dev compat"]
+async fn the_dead_letter_of_an_old_node_stays_until_a_new_one_joins_and_the_old_command_reads_its_successor() {
+    let [[old, new], _] = both_ways();
+    let bus = jetstream().await;
+    let alpha = fleet(&old, &bus, "alpha").await;
+    publish(&alpha, "shop", json!({"event": "order.broken", "data": [1]})).await;
+    await_acknowledged(&alpha, 1).await;
+    let operator = new.clone().on(&bus);
+    let retry = async || operator.cli(&words("events --dead --retry")).await.stdout;
+
+    assert_says(retry().await, &["stays: alpha: its release cannot retry or drop dead letters"]);
+
+    let _beta = fleet(&new, &bus, "beta").await;
+    assert_says(retry().await, &["failed again"]);
+    assert_eq!(alpha.site.cli(&words("events --dead --json")).await.json()["dead"]["deliveries"], 2);
+}
+
 /// Runs `state.toml` by its real path, on the site's private bus.
 async fn serve_privately(site: &Site, binary: &str) -> Node {
     let mut command = site.program(binary);

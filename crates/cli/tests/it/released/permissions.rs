@@ -116,3 +116,23 @@ async fn a_stream_its_replay_and_its_dead_letters_need_no_new_right() {
         assert_nothing_was_refused(&bus, &node).await;
     }
 }
+
+#[tokio::test]
+async fn a_node_that_may_not_read_a_dead_letter_names_the_right_and_the_letter_stays() {
+    for release in Release::all() {
+        let bus = guarded(&release.text(DURABLE)).await;
+        let node = node(with_stream(release.new_site()), &bus).await;
+        let operator = crate::site().on_url(&url(&bus, "operator"));
+        publish(&node, "shop", json!({"event": "order.broken", "data": [1]})).await;
+        let dead = async || lines(&operator.cli(&words("events --dead --json")).await).len() == 1;
+        eventually("there is a dead letter", dead).await;
+
+        for command in ["events --dead --retry", "events --dead --drop"] {
+            let refused = operator.cli(&words(command)).await;
+            refused.failed(1);
+            let right = "stays: alpha: it may not publish to $JS.API.STREAM.MSG.GET.MESH_EVENTS_DEAD";
+            assert_says(refused.stdout, &[right, "config permissions"]);
+        }
+        assert!(dead().await);
+    }
+}

@@ -1,6 +1,7 @@
 //! What a release stored in JetStream: events, a reaction's progress, dead letters and leases.
 
-use super::{Release, serve, with_stream};
+use super::{Release, serve, with_stream, words};
+use crate::assert_says;
 use crate::durable::{lines, publish};
 use crate::leases::jetstream;
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -187,6 +188,55 @@ async fn new_events_and_dead_letters_join_the_stored_ones_and_a_stored_id_is_a_r
         let now = dump(&node).await;
         assert_eq!(items(&now["MESH_EVENTS"]["messages"]).len(), 4);
         assert_eq!(items(&now["MESH_EVENTS_DEAD"]["messages"]).len(), 2);
+    }
+}
+
+#[tokio::test]
+async fn a_stored_dead_letter_can_be_retried_and_dropped() {
+    for release in Release::all() {
+        for retries in [0, 1] {
+            let bus = restored(&release).await;
+            let node = fleet(&release, &bus).await;
+
+            for _ in 0..retries {
+                let retried = node.site.cli(&words("events --dead --retry --id dead")).await;
+                assert_says(retried.stdout, &["audit.who  failed again: the arguments must be one JSON object"]);
+            }
+            let letter = node.site.cli(&words("events --dead --json")).await.json();
+            assert_eq!((&letter["dead"]["deliveries"], &letter["data"]), (&json!(1 + retries), &json!([2])));
+
+            node.site.cli(&words("events --dead --drop --id dead")).await.ok();
+            assert_eq!(node.site.cli(&words("events --dead")).await.ok(), "");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_stored_dead_letter_whose_data_is_null_is_retried_only_if_its_event_had_none() {
+    for release in Release::all() {
+        let bus = restored(&release).await;
+        let node = fleet(&release, &bus).await;
+        publish(&node, "shop", json!({"event": "order.broken", "id": "empty"})).await;
+        await_acknowledged(&node, 4).await;
+        node.site.cli(&words("events --dead --drop")).await.ok();
+
+        // The recorded letter without its data, as if of the event with this id and number.
+        let recorded = &release.json("jetstream.json")["MESH_EVENTS_DEAD"]["messages"][0];
+        for (number, (id, event)) in (2..).zip([("dead", "2:again"), ("empty", "4"), ("expired", "99")]) {
+            let text = recorded.to_string().replace("ce-id: dead", &format!("ce-id: {id}"));
+            let mut letter: Value = serde_json::from_str(&text.replace(":2\"", &format!(":{event}\""))).unwrap();
+            letter["data"] = json!("null");
+            letter["seq"] = json!(number);
+            store(&node, &letter).await;
+        }
+
+        let shown = node.site.cli(&words("events --dead --retry")).await.stdout;
+
+        assert_says(&shown, &["id dead  audit.who  stays: alpha: the event's data was too large"]);
+        assert_says(&shown, &["id empty  audit.who  handled"]);
+        assert_says(&shown, &["id expired  audit.who  stays: alpha: the event's data may have been too large"]);
+        let call = node.journal("audit").received("tools/call").pop().unwrap();
+        assert_eq!(call["params"]["_meta"], json!({"mesh/event": "shop.order.broken", "mesh/event-id": "empty"}));
     }
 }
 
