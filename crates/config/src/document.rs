@@ -128,6 +128,10 @@ pub(crate) fn from_json(value: serde_json::Value) -> Value {
     }
 }
 
+pub(crate) fn to_json(value: &Value) -> serde_json::Value {
+    value.clone().try_deserialize().unwrap_or_default()
+}
+
 /// The full key of `name` inside the table at `parent`.
 pub(crate) fn join(parent: &str, name: &str) -> String {
     let bare = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-$".contains(c));

@@ -16,6 +16,10 @@ const PROJECT_RUNNERS: [&str; 17] = [
     "poetry", "uv", "yarn",
 ];
 
+/// The other programs that only run what their arguments name. Each may have a version after its name.
+const INTERPRETERS: [&str; 13] =
+    ["bash", "dash", "docker", "env", "java", "nodejs", "perl", "php", "podman", "python", "ruby", "sh", "tsx"];
+
 /// Variables that tell Linux or a language's runtime where to find code.
 #[doc(hidden)]
 pub const LOADER_VARIABLES: [&str; 14] = [
@@ -34,6 +38,22 @@ pub const LOADER_VARIABLES: [&str; 14] = [
     "RUBYLIB",
     "VIRTUAL_ENV",
 ];
+
+/// Whether a file has the extension of a script or the like.
+#[doc(hidden)]
+pub fn is_named_like_code(file: &Path) -> bool {
+    file.extension().is_some_and(|found| SCRIPT_EXTENSIONS.iter().any(|known| found == *known))
+}
+
+/// Whether a program is, by its name, one that runs other code, and so is not itself what is deployed.
+#[doc(hidden)]
+pub fn is_interpreter(program: &Path) -> bool {
+    let name = program.file_name().unwrap_or_default().to_string_lossy();
+    let name = name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
+
+    // Ruby has a `bundle`, but here that is more often the name of the bundle itself.
+    name != "bundle" && INTERPRETERS.iter().chain(&PACKAGE_RUNNERS).chain(&PROJECT_RUNNERS).any(|known| name == *known)
+}
 
 /// Everything needed to start a bundle once. `Debug` shows no variable's value and no secret.
 #[derive(Clone, PartialEq, Eq)]
@@ -84,9 +104,7 @@ impl Invocation {
     #[doc(hidden)]
     pub fn possible_scripts(&self) -> impl Iterator<Item = (usize, PathBuf)> {
         let files = self.args.iter().map(|argument| self.cwd.join(argument)).enumerate();
-        files.filter(|(_, file)| {
-            file.extension().is_some_and(|found| SCRIPT_EXTENSIONS.iter().any(|known| found == *known))
-        })
+        files.filter(|(_, file)| is_named_like_code(file))
     }
 
     /// Looks at the [`possible_scripts`](Self::possible_scripts), so it may block.

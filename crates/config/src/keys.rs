@@ -25,6 +25,8 @@ pub(crate) enum Kind {
     FlagOrList,
     /// Variable names to texts.
     Variables,
+    /// Any JSON object.
+    Object,
     /// Lists under names that the user picks.
     Lists,
     Table(&'static [Key]),
@@ -33,7 +35,9 @@ pub(crate) enum Kind {
     Tables(&'static [Key]),
 }
 
-use Kind::{Choice, Count, Duration, Flag, FlagOrList, List, Lists, Name, Named, Size, Table, Tables, Text, Variables};
+use Kind::{
+    Choice, Count, Duration, Flag, FlagOrList, List, Lists, Name, Named, Object, Size, Table, Tables, Text, Variables,
+};
 
 const MANY: usize = 100_000_000;
 
@@ -170,6 +174,9 @@ pub(crate) const MODULE: &[Key] = &[
     key("swap", Choice(&["overlap", "stop-first"]), "overlap", "Whether a new version may run beside the old."),
     key("watch", FlagOrList, "true", "What triggers a swap: the command's file, nothing, or these paths."),
     key("verify", Text, "", "A scenario that a new version must pass before it takes calls."),
+    key("probation", Duration, "", "How long a new version is watched, and rolled back if it is bad."),
+    key("health", Table(HEALTH), "", "A call that shows whether the bundle works."),
+    key("watch_secrets", Flag, "false", "Swap the module when its env_file or a ${file:…} changes."),
     key("on", Tables(REACTION), "", "Events that call one of its tools."),
     key("publish", List, "", "Subject patterns of the events that it may publish. Default: any."),
     key("bus", Table(AUTH), "", "Credentials for a connection of its own."),
@@ -179,6 +186,13 @@ pub(crate) const MODULE: &[Key] = &[
 ];
 
 const TOOL: &[Key] = &[key("call_timeout", Duration, "", "Replaces the module's call_timeout for this tool.")];
+
+const HEALTH: &[Key] = &[
+    key("tool", Text, "", "The tool to call, by its listed name. It need not be exposed."),
+    key("args", Object, "", "Its arguments."),
+    key("every", Duration, "30s", "The pause between two calls."),
+    key("failures", Count(1, MANY), "3", "How many calls in a row must fail for a child to be unhealthy."),
+];
 
 const RULE: &[Key] = &[
     key("callers", List, "", "Names, glob patterns and group:NAME. No pattern stands for anonymous."),

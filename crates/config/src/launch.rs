@@ -126,6 +126,20 @@ impl Launch {
             .chain(self.env_file.iter().map(|file| ("env_file", &file.template)))
     }
 
+    /// `command`, `args` and `cwd`.
+    pub(crate) fn command_line(&self) -> impl Iterator<Item = &Template> {
+        self.templates().filter(|(key, _)| ["command", "args", "cwd"].contains(key)).map(|(_, template)| template)
+    }
+
+    pub(crate) fn forget_environment(&mut self) {
+        self.env.clear();
+        self.env_file = None;
+    }
+
+    pub(crate) fn withheld(&self) -> &BTreeSet<String> {
+        &self.withheld
+    }
+
     pub(crate) fn inherits_everything(&self) -> bool {
         self.inherit.is_none()
     }

@@ -51,5 +51,6 @@ pub use {
     audit::AuditConfig,
     callers::Callers,
     environment::looks_secret,
-    module::callers_files,
+    invocation::{is_interpreter, is_named_like_code},
+    module::{Definition, HealthCall, callers_files},
 };

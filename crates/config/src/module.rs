@@ -1,9 +1,13 @@
 //! One module's settings.
 
+mod definition;
+mod health;
 mod identity;
 mod isolation;
 mod remote;
 
+pub use definition::Definition;
+pub use health::HealthCall;
 pub use isolation::{Isolate, callers_files};
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -21,6 +25,7 @@ use crate::section::Section;
 use crate::template::Scope;
 use crate::values::{parse_duration, parse_glob, parse_name, parse_size, parse_subject_pattern};
 use crate::{Auth, ConfigError, Invocation, keys};
+use definition::Written;
 
 const OFFERS: [&str; 2] = ["resources", "prompts"];
 const ASKS: [&str; 5] = ["elicitation", "elicitation.url", "sampling", "sampling.tools", "roots"];
@@ -97,6 +102,14 @@ pub struct ModuleConfig {
     pub isolate: Option<Isolate>,
     /// How many such children there may be.
     pub max_children: usize,
+    /// How long a new version is watched, and rolled back if it is bad.
+    pub probation: Option<Duration>,
+    /// The call that shows whether its bundle works.
+    #[doc(hidden)]
+    pub health: Option<Box<HealthCall>>,
+    /// Whether a change to its secret files is a swap.
+    pub watch_secrets: bool,
+    written: Written,
     depends_on_caller: bool,
     offer: Option<Vec<String>>,
     pub(crate) launch: Launch,
@@ -194,6 +207,7 @@ impl ModuleConfig {
         let at = document::join("modules", name);
         let mut module = Self::standalone(name, &placeholder_table(argv), Path::new(""), at)?;
         module.take_literally(argv)?;
+        module.note_written(Path::new(""), &placeholder_table(argv), argv);
         Ok(module)
     }
 
@@ -221,6 +235,7 @@ impl ModuleConfig {
         parse_name(name).map_err(|problem| ConfigError::new(file.display(), "", problem))?;
         let seat_lease = Section::new(file, &env, String::new(), None, keys::ROOT)?.duration("seat_lease")?;
         let mut module = Self::read(name, &Section::new(file, &env, at, Some(table), keys::MODULE)?, seat_lease)?;
+        module.note_written(file, table, &[]);
         module.launch.withhold(&Withheld::new(&module.bus_reads.variables));
         Ok(module.with_variables(BTreeMap::new()))
     }
@@ -316,6 +331,12 @@ impl ModuleConfig {
         files.into_iter().collect()
     }
 
+    /// The secret files that each launch reads.
+    #[doc(hidden)]
+    pub fn launch_secret_files(&self) -> Vec<PathBuf> {
+        self.own_secret_files(self.launch.scope(&environment::current(), &self.dir))
+    }
+
     fn own_secret_files(&self, scope: Scope) -> Vec<PathBuf> {
         self.remote.as_ref().map_or_else(|| self.launch.secret_files(scope), |remote| remote.secret_files(scope))
     }
@@ -355,6 +376,10 @@ impl ModuleConfig {
             dir: module.dir(),
             launch: if remote.is_some() { Launch::nothing(module) } else { Launch::read(module)? },
             remote,
+            probation: module.optional("probation", parse_duration)?,
+            health: HealthCall::read(module, &exclusive_seats)?,
+            watch_secrets: module.flag("watch_secrets")?,
+            written: Written::default(),
             seats,
             exclusive_seats,
             seat_lease: module.optional("seat_lease", parse_duration)?.unwrap_or(seat_lease),

@@ -13,6 +13,7 @@ pub fn schema() -> Value {
     modules["propertyNames"] = shape(&Kind::Name);
     modules["additionalProperties"]["oneOf"] = json!([{"required": ["command"]}, {"required": ["url"]}]);
     modules["additionalProperties"]["properties"]["on"]["items"]["required"] = json!(["event", "tool"]);
+    modules["additionalProperties"]["properties"]["health"]["required"] = json!(["tool"]);
     modules["additionalProperties"]["properties"]["access"]["items"]["required"] = json!(["callers"]);
     root
 }
@@ -43,6 +44,7 @@ fn shape(kind: &Kind) -> Value {
         Kind::List => json!({"type": ["array", "string"], "items": {"type": "string"}}),
         Kind::FlagOrList => json!({"type": ["boolean", "array", "string"], "items": {"type": "string"}}),
         Kind::Variables => json!({"type": "object", "additionalProperties": {"type": "string"}}),
+        Kind::Object => json!({"type": "object"}),
         Kind::Lists => json!({"type": "object", "additionalProperties": shape(&Kind::List)}),
         Kind::Table(keys) => table(keys),
         Kind::Named(keys) => json!({"type": "object", "additionalProperties": table(keys)}),

@@ -212,6 +212,20 @@ impl<'a> Section<'a> {
         Ok(table.into_iter().flatten().map(|(name, value)| (name.as_str(), value)).collect())
     }
 
+    /// Any table, as JSON. A variable gives it as JSON text.
+    pub(crate) fn object(&self, name: &str) -> Read<serde_json::Map<String, serde_json::Value>> {
+        let Some(value) = self.value(name) else { return Ok(serde_json::Map::new()) };
+        let json = match document::as_text(value).filter(|_| value.origin().is_some()) {
+            Some(text) => serde_json::from_str(text).unwrap_or_default(),
+            None => document::to_json(value),
+        };
+
+        match json {
+            serde_json::Value::Object(object) => Ok(object),
+            _ => Err(self.error(name, "must be a table of names and values (in a variable, a JSON object)")),
+        }
+    }
+
     /// A table of names, each with a value that may hold references.
     pub(crate) fn templates(
         &self,

@@ -80,9 +80,11 @@ impl Source {
             let section = Section::new(file, env, join("modules", name), Some(table), keys::MODULE)?;
             let mut module = ModuleConfig::read(name, &section, seat_lease)?;
             module.resolve_sandbox(env).map_err(|problem| section.error("sandbox", problem))?;
-            if let Some((_, argv)) = self.inline.as_ref().filter(|(inline, _)| inline == name) {
+            let argv = self.inline.as_ref().filter(|(inline, _)| inline == name).map(|(_, argv)| argv.as_slice());
+            if let Some(argv) = argv {
                 module.take_literally(argv)?;
             }
+            module.note_written(file, table, argv.unwrap_or_default());
             modules.push(module);
 
             let rules = Rule::read_all(&section)?;

@@ -4,7 +4,7 @@ use config::{Value, ValueKind};
 use jsonc_parser::tokens::Token;
 use jsonc_parser::{ParseOptions, Scanner, ScannerOptions, ast};
 
-use super::{Table, join};
+use super::{Table, from_json, join};
 use crate::budget::{Budget, DEEPEST, line_at, too_deep, values_in};
 
 /// Leaves errors of syntax to the parser.
@@ -45,6 +45,10 @@ pub(super) fn parse(text: &str) -> Result<Table, String> {
 fn from_syntax(value: ast::Value<'_>, path: &mut Vec<String>) -> Result<Value, String> {
     Ok(match value {
         ast::Value::StringLit(text) => text.value.into_owned().into(),
+        // A tool's arguments are JSON themselves.
+        ast::Value::NumberLit(number) if path.windows(2).skip(1).any(|keys| keys == ["health", "args"]) => {
+            from_json(serde_json::from_str(number.value).unwrap_or_else(|_| number.value.into()))
+        }
         // Kept as typed, so that `1.10` reaches a bundle as `1.10`.
         ast::Value::NumberLit(number) => number.value.into(),
         ast::Value::BooleanLit(flag) => flag.value.into(),
