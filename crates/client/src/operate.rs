@@ -3,7 +3,7 @@
 use crate::client::encode;
 use crate::directory::{Owner, RawEntry, with_values};
 use crate::{Client, Error, StoredLetter, header};
-use mesh_protocol::control::{ControlRequest, HEARTBEAT, LetterAction, LetterOutcome};
+use mesh_protocol::control::{ControlRequest, HEARTBEAT, LetterAction, LetterOutcome, ModuleVersions};
 use mesh_protocol::{ModuleEntry, is_name};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use std::time::Duration;
@@ -11,6 +11,8 @@ use std::time::Duration;
 pub use mesh_protocol::control::{ChildStatus, LogLine, ModuleStatus, NodeStatus, OpenCall, Reloaded};
 
 const QUICK: Duration = Duration::from_secs(5);
+/// The node reads the files of an earlier version, to see whether that can still be run.
+const READING: Duration = Duration::from_secs(30);
 /// A swap may wait for a gate, a drain and a slow start.
 const SLOW: Duration = Duration::from_secs(30 * 60);
 const LONGEST_ID: usize = 2048;
@@ -62,6 +64,24 @@ impl Node<'_> {
     /// Swaps a module's children for new ones, and waits until they serve.
     pub async fn restart(&self, module: &str) -> Result<(), Error> {
         self.ask::<IgnoredAny>("restart", about(module), SLOW).await.map(drop)
+    }
+
+    /// The same, with the version on disk even if an operator has rolled it back.
+    #[doc(hidden)]
+    pub async fn retry_version(&self, module: &str) -> Result<(), Error> {
+        self.ask::<IgnoredAny>("restart", ControlRequest { retry: true, ..about(module) }, SLOW).await.map(drop)
+    }
+
+    /// The versions that a module has served there, and those that were turned down.
+    #[doc(hidden)]
+    pub async fn versions(&self, module: &str) -> Result<ModuleVersions, Error> {
+        self.ask("versions", about(module), READING).await
+    }
+
+    /// Returns a module to its previous version, and waits until that serves.
+    #[doc(hidden)]
+    pub async fn roll_back(&self, module: &str) -> Result<ModuleVersions, Error> {
+        self.ask("rollback", about(module), SLOW).await
     }
 
     /// Has it read its configuration again, and waits until the difference is applied.

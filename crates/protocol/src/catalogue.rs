@@ -12,13 +12,16 @@ use serde_json::Value;
 
 /// What this release's nodes can do that the first release's could not.
 #[doc(hidden)]
-pub const FEATURES: [&str; 6] = ["mcp", "params", "notify", "ask", CALLERS_FEATURE, LETTERS_FEATURE];
+pub const FEATURES: [&str; 7] = ["mcp", "params", "notify", "ask", CALLERS_FEATURE, LETTERS_FEATURE, VERSIONS_FEATURE];
 /// Names, access rules and children for each caller.
 #[doc(hidden)]
 pub const CALLERS_FEATURE: &str = "callers";
 /// The commands that retry and drop dead letters.
 #[doc(hidden)]
 pub const LETTERS_FEATURE: &str = "letters";
+/// Kept versions, with the commands `versions` and `rollback`.
+#[doc(hidden)]
+pub const VERSIONS_FEATURE: &str = "versions";
 
 /// One node's modules.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -89,6 +92,8 @@ pub enum State {
     Idle,
     /// It would be told `unavailable`.
     Failed,
+    /// It would go to a healthy copy if there is one. This one fails its health calls.
+    Unhealthy,
     /// A state that is newer than this crate.
     #[serde(other)]
     Other,

@@ -22,6 +22,8 @@ pub struct ControlRequest {
     pub sequence: u64,
     /// For `retry` and `drop`: if given, the letter must be of an event with this id.
     pub id: Option<String>,
+    /// For `restart`: run the version on disk even if an operator has rolled it back.
+    pub retry: bool,
 }
 
 /// What a node can be told to do with a dead letter.
@@ -111,6 +113,9 @@ pub struct ModuleStatus {
     /// Settings that name a tool or a seat which the bundle does not list.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
+    /// While its version is on probation: the earliest that this can end, in RFC 3339.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub probation_ends: Option<String>,
     /// Whether it has access rules.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_rules: bool,
@@ -134,6 +139,57 @@ pub struct ChildStatus {
     pub pids: Vec<u32>,
     /// Why it last ended or failed to start, until it has started again.
     pub last_cause: Option<String>,
+}
+
+/// The answer to `versions` and `rollback`.
+#[doc(hidden)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct ModuleVersions {
+    /// `None` until one has served.
+    pub active: Option<ServedVersion>,
+    /// What a rollback returns to.
+    pub previous: Option<ServedVersion>,
+    /// The latest comes first.
+    pub rejected: Vec<RejectedVersion>,
+    /// While the active version is on probation: the earliest that this can end, in RFC 3339.
+    pub probation_ends: Option<String>,
+}
+
+/// A version that has taken calls.
+#[doc(hidden)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct ServedVersion {
+    /// The start of a digest of its files and settings.
+    pub id: String,
+    /// The bundle's `serverInfo` version.
+    pub version: Option<String>,
+    /// When it last took over, in RFC 3339.
+    pub since: String,
+    /// Whether it has passed its probation, or had none.
+    pub proven: bool,
+    /// Why it cannot be launched again, if so.
+    pub problem: Option<String>,
+}
+
+/// A version that was turned down.
+#[doc(hidden)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct RejectedVersion {
+    pub id: String,
+    pub version: Option<String>,
+    /// In RFC 3339.
+    pub time: String,
+    /// `start`, `probation` or `operator`.
+    pub reason: String,
+    pub cause: String,
+    /// Whether it is left alone until an operator asks for it.
+    pub held: bool,
 }
 
 /// One row of the answer to `calls`.

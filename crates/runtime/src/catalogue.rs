@@ -3,6 +3,7 @@
 use crate::access::{View, Viewer};
 use crate::bus::{Bus, ReplyTo};
 use crate::module::BusModule;
+use crate::module::state::shown_state;
 use crate::module::tenure::Tenure;
 use mesh_config::ModuleConfig;
 use mesh_protocol::{Catalogue, ModuleEntry, Registration, State, Subjects, ToolEntry};
@@ -24,16 +25,6 @@ enum Detail {
     Names,
     /// Descriptions and schemas too.
     Schemas,
-}
-
-/// A module's state, as the bus names it.
-pub(crate) fn state_on_bus(state: mesh_supervisor::State) -> State {
-    match state {
-        mesh_supervisor::State::Starting => State::Starting,
-        mesh_supervisor::State::Ready => State::Ready,
-        mesh_supervisor::State::Idle => State::Idle,
-        mesh_supervisor::State::Failed => State::Failed,
-    }
 }
 
 /// The entry, with schemas, that a node would give for a module in this state.
@@ -63,7 +54,7 @@ pub(crate) fn reply_briefly(module: &BusModule, viewer: &Viewer, to: Option<Repl
 /// Whoever names a module is told where it is and how long a call may take, whatever its rights.
 fn lone_entry(module: &BusModule, viewer: &Viewer, detail: Detail) -> ModuleEntry<Raw> {
     let mut entry = entry(module, viewer, detail).unwrap_or_else(|| {
-        let mut bare = outline(&module.config(), state_on_bus(module.state()), detail);
+        let mut bare = outline(&module.config(), module.shown_state(), detail);
         bare.restricted = true;
         bare.stopping = module.is_stopping();
         bare
@@ -130,7 +121,7 @@ fn outline(config: &ModuleConfig, state: State, detail: Detail) -> ModuleEntry<R
 }
 
 fn entry_of_status(status: &Status, subjects: &Subjects, view: &View, detail: Detail) -> ModuleEntry<Raw> {
-    let mut entry = outline(&status.config, state_on_bus(status.state), detail);
+    let mut entry = outline(&status.config, shown_state(status), detail);
     entry.pids = status.pids();
     entry.launches = status.launches;
     entry.error = status.error.clone();

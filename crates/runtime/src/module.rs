@@ -1,6 +1,7 @@
 //! One module as the bus sees it: its supervisor, and its standing with its seats.
 
 mod host;
+pub(crate) mod state;
 pub(crate) mod tenure;
 
 use crate::access::{Access, View, Viewer};
@@ -103,9 +104,19 @@ impl BusModule {
         self.status.borrow().config.clone()
     }
 
-    /// Whether a call that came now would be served.
+    pub(crate) fn shown_state(&self) -> mesh_protocol::State {
+        state::shown_state(&self.status.borrow())
+    }
+
+    /// Whether a call that came now would be served, by a healthy child.
     pub(crate) fn works(&self) -> bool {
-        matches!(self.state(), State::Ready | State::Idle)
+        matches!(self.state(), State::Ready | State::Idle) && !self.is_out_of_order()
+    }
+
+    /// Whether it has failed or is unhealthy.
+    pub(crate) fn is_out_of_order(&self) -> bool {
+        let status = self.status.borrow();
+        status.state == State::Failed || status.unhealthy.is_some()
     }
 
     pub(crate) fn tenures(&self) -> &Tenures {

@@ -10,7 +10,8 @@ use crate::module::BusModule;
 use crate::routes::{RouteContext, Routes};
 use futures_util::future::join_all;
 use mesh_config::{Config, ModuleConfig, Rule, Source};
-use mesh_supervisor::{NodeContext, State};
+use mesh_protocol::State;
+use mesh_supervisor::NodeContext;
 use parking_lot::Mutex;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
@@ -184,11 +185,17 @@ impl Node {
         }
 
         let modules = self.modules();
-        if modules.iter().any(|module| module.state() != State::Failed) {
+        if !modules.iter().all(|module| module.is_out_of_order()) {
             return None;
         }
         let cause = modules.first()?.supervisor.status().error.unwrap_or_default();
-        Some(format!("every module has failed: {cause}"))
+        let or_unhealthy = if self.unhealthy_modules().is_empty() { "" } else { " or is unhealthy" };
+        Some(format!("every module has failed{or_unhealthy}: {cause}"))
+    }
+
+    pub(crate) fn unhealthy_modules(&self) -> Vec<String> {
+        let modules = self.modules().into_iter().filter(|module| module.shown_state() == State::Unhealthy);
+        modules.map(|module| module.name().to_owned()).collect()
     }
 
     /// Takes no new calls, answers those that it has, and stops every child. `calls` are the node's own subscriptions

@@ -125,6 +125,8 @@ async fn take_state_folder(config: &Config) -> Result<(Lock, NodeContext), Strin
         Err(error) => tracing::error!(target: "mesh", "processes of an earlier run may be left: {error}"),
     }
 
+    mesh_supervisor::tidy_versions(&folder, |module| config.modules.contains_key(module));
+
     let mut context = NodeContext::new(&config.node, config.max_parallel_launches);
     context.state_dir = Some(folder);
     context.ledger = Some(ledger);

@@ -2,6 +2,7 @@
 //! that is a URL.
 
 mod endpoint;
+mod health_call;
 mod process;
 mod remote;
 mod session;
@@ -14,7 +15,7 @@ use crate::prepare::{Backend, Prepared, prepare};
 use crate::shared::Shared;
 use crate::slots::Slot;
 use crate::transport::StdioTransport;
-use crate::version::{LaunchError, Version};
+use crate::version::{Found, LaunchError, Version};
 use mesh_config::ModuleConfig;
 use mesh_protocol::NODE_CALLER;
 use mesh_remote::Link;
@@ -95,7 +96,11 @@ impl ChildTask {
     }
 
     async fn launch(&self) -> Result<(Launched<'_>, Prepared), LaunchError> {
-        let launched = match prepare(&self.shared, &self.version).await? {
+        let mut found = Found::default();
+        let prepared = prepare(&self.shared, &self.version, &mut found).await;
+        self.report(ChildEvent::Found(found));
+
+        let launched = match prepared? {
             (Backend::Process(launch), prepared) => (self.spawn(*launch, &prepared.secrets).await?, prepared),
             (Backend::Remote(link), prepared) => (Launched::Remote(link), prepared),
         };

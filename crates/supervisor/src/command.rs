@@ -2,8 +2,8 @@
 //! under way.
 
 use crate::lifecycle::Generation;
-use crate::version::Version;
 use crate::version::watch::Watch;
+use crate::version::{Found, History, Release, Version};
 use mesh_config::ModuleConfig;
 use mesh_mcp::Listing;
 use mesh_process::Child;
@@ -12,23 +12,45 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 use tokio::sync::oneshot;
 
+/// Hears how a change has gone.
+pub(crate) type Requester = oneshot::Sender<Result<(), String>>;
+
+/// Why the version on disk is to be run. That decides what is done if it is one that was rolled back.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Occasion {
+    NewFiles,
+    Reload,
+    Restart,
+    /// A restart that also ends an operator's rollback.
+    Retry,
+}
+
 pub(crate) enum Command {
     /// A call has come while children are missing.
     Demand,
-    /// A call has an earlier deadline than the one that the controller is waiting for.
+    /// A call, or the probation, has an earlier deadline than the one that the controller is waiting for.
     DeadlineMoved,
     /// Run what is on disk now, under `config` if one is given, and say how that went.
     Replace {
         config: Option<Arc<ModuleConfig>>,
-        outcome: oneshot::Sender<Result<(), String>>,
+        occasion: Occasion,
+        outcome: Requester,
     },
+    /// Return to the previous version.
+    RollBack(Requester),
+    /// The stored history, and the release on disk if the history bars any.
+    Recalled(Result<History, String>, Option<Arc<Release>>),
+    /// From the task with this id: the release that the candidate would run.
+    Screened(tokio::task::Id, Occasion, Option<Arc<Release>>),
+    /// A digest of the secret files, as they are now.
+    Secrets(String),
     /// A watch on a version's files, to keep for as long as that version matters.
     Watching(Arc<Version>, Watch),
     FilesChanged(Weak<Version>),
     /// What the state folder has of a lazy module's tools.
     StoredTools(Option<Listing>),
-    /// The gate's verdict, from the task with this id, on a candidate that is examined before the old version stops.
-    Examined(tokio::task::Id, Result<(), String>),
+    /// From the task with this id: whether a candidate can be launched, asked before the old version stops.
+    Examined(tokio::task::Id, Found, Result<(), String>),
     /// From the task with this id: how the candidate has fared with callers' children.
     Tried(tokio::task::Id, Result<Option<Arc<Listing>>, String>),
     /// Stop the module, for this reason.
@@ -37,17 +59,25 @@ pub(crate) enum Command {
     Retire,
     /// A caller's child has come or gone.
     CallersChanged,
+    /// This caller's child has ended unasked, while it ran the version in force.
+    CallerCrashed(Arc<str>),
+    /// To a caller's pool: its child may go on, but its next must run the version's kept files.
+    FilesKept,
     Child(Generation, ChildEvent),
 }
 
 /// What happened to one child.
 pub(crate) enum ChildEvent {
+    /// What it is about to run, or could not.
+    Found(Found),
     Launched(Arc<Child>),
     /// It is a session that is being opened with the server at this origin.
     Connecting(String),
     /// It has finished the handshake and listed these tools.
     Ready(Arc<Listing>),
     ToolsChanged(Arc<Listing>),
+    /// How its health call has gone.
+    Checked(Result<(), String>),
     /// A call at it has run out of the module's time.
     TimedOut,
     /// It was told to drain, and has answered everything.

@@ -224,6 +224,9 @@ impl Dispatcher {
     fn child_with_room(&self, request: &Request) -> Option<usize> {
         let with_room = self.children.iter().enumerate().filter(|(_, child)| child.has_room(self.config.max_in_flight));
         let (index, child) = with_room.min_by_key(|(_, child)| child.load())?;
+        if child.is_unhealthy && self.children.iter().any(|other| other.is_serving() && !other.is_unhealthy) {
+            return None;
+        }
 
         // The tool may be on the list that is being fetched.
         if child.tools_are_stale && child.lacks_tool(request) { None } else { Some(index) }

@@ -27,6 +27,10 @@ pub trait Host: Send + Sync + 'static {
         None
     }
 
+    /// Receives a lifecycle event that has no [`NoticeKind`].
+    #[doc(hidden)]
+    fn announce(&self, _event: &str, _pid: Option<u32>, _message: &str) {}
+
     /// A child's list of `resources`, or of `prompts`, has changed.
     #[doc(hidden)]
     fn list_changed(&self, _list: &str) {}

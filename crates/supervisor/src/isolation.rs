@@ -67,6 +67,8 @@ pub(crate) struct CallerPools {
     is_on: AtomicBool,
     table: Mutex<Table>,
     one_has_ended: Notify,
+    /// The controller has decided which version the module begins with.
+    has_booted: watch::Sender<bool>,
 }
 
 struct Table {
@@ -136,7 +138,8 @@ impl CallerPools {
             launches: 0,
             is_halted: false,
         };
-        Arc::new(Self { shared, is_on, table: Mutex::new(table), one_has_ended: Notify::new() })
+        let has_booted = watch::Sender::new(false);
+        Arc::new(Self { shared, is_on, table: Mutex::new(table), one_has_ended: Notify::new(), has_booted })
     }
 
     /// The pool that a call goes to; `None` for the module's own.
@@ -275,6 +278,20 @@ impl CallerPools {
             table.retire(&pool, None);
         }
         Rollout(Vec::new())
+    }
+
+    /// Lets the pools launch children.
+    pub(crate) fn note_booted(&self) {
+        self.has_booted.send_replace(true);
+    }
+
+    /// Has every later child run the kept files of the version in force. No child is replaced for that.
+    pub(crate) fn keep(&self, version: Arc<Version>) {
+        let mut table = self.table.lock();
+        table.version = version;
+        for pool in table.pools.values() {
+            pool.shared.send(Command::FilesKept);
+        }
     }
 
     pub(crate) fn halt(&self, why: &str) {

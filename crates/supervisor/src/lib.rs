@@ -17,15 +17,19 @@ mod context;
 mod controller;
 mod dispatcher;
 mod gate;
+mod health;
 mod host;
 mod isolation;
 pub mod lifecycle;
 mod log;
 mod module;
+mod outcomes;
 mod pool;
 mod prepare;
+mod probation;
 mod publication;
 mod remote;
+mod secret_watch;
 mod secrets;
 mod shared;
 mod slots;
@@ -61,6 +65,7 @@ pub use {
     remote::Logins,
     secrets::Secrets,
     status::CallerChild,
+    version::tidy_versions,
 };
 
 /// Property tests here run the same cases every time.

@@ -180,6 +180,20 @@ impl Lifecycle {
         self.fill();
     }
 
+    /// After a start that failed: the next, which waits for the backoff as ever, is of another version.
+    pub(crate) fn retarget(&mut self, policy: Policy) {
+        self.change = Some(Change { policy, was_idle: false });
+        self.stop_unstarted();
+    }
+
+    /// Lets a serving child finish, and launches another in its place.
+    pub(crate) fn relaunch(&mut self, child: Generation, now: Instant) {
+        if self.children.get(&child) == Some(&Phase::Serving) {
+            self.drain(child, now);
+            self.handle(Event::Demand, now);
+        }
+    }
+
     /// After a start that failed: waits for [`Event::Demand`] before it tries again, and for the backoff as ever.
     pub(crate) fn await_demand(&mut self) {
         self.wanted = false;
@@ -371,9 +385,13 @@ impl Lifecycle {
 
     fn drain_serving(&mut self, now: Instant) {
         for child in self.find(|phase| phase == Phase::Serving) {
-            self.children.insert(child, Phase::Draining(now + self.policy.drain_timeout));
-            self.actions.push_back(Action::Drain(child));
+            self.drain(child, now);
         }
+    }
+
+    fn drain(&mut self, child: Generation, now: Instant) {
+        self.children.insert(child, Phase::Draining(now + self.policy.drain_timeout));
+        self.actions.push_back(Action::Drain(child));
     }
 
     fn stop(&mut self, child: Generation) {

@@ -1,7 +1,7 @@
 //! The handle by which a module is called, watched and changed.
 
 use crate::call::{Answer, Call, Caller, Failure, FailureKind, InFlight};
-use crate::command::Command;
+use crate::command::{Command, Occasion};
 use crate::context::NodeContext;
 use crate::controller::Controller;
 use crate::dispatcher::DispatcherHandle;
@@ -15,6 +15,7 @@ use crate::status::Status;
 use crate::version::Versions;
 use mesh_config::ModuleConfig;
 use mesh_protocol::Origin;
+use mesh_protocol::control::ModuleVersions;
 use std::sync::Arc;
 use std::time::Instant;
 use tokio::sync::{mpsc, oneshot, watch};
@@ -151,11 +152,44 @@ impl Module {
 
     /// Swaps its children for new ones, under `config` if given. A version that was rejected is examined again.
     /// The swap begins at once; the future tells how it went. One that fails leaves the old settings in force.
+    /// After an operator's rollback, the version that was rolled back is left out.
     pub fn replace(&self, config: Option<Arc<ModuleConfig>>) -> impl Future<Output = Result<(), String>> + use<> {
+        let occasion = if config.is_some() { Occasion::Reload } else { Occasion::Restart };
+        self.change(config, occasion)
+    }
+
+    /// Swaps in the version on disk, whoever has rolled it back.
+    #[doc(hidden)]
+    pub async fn retry(&self) -> Result<(), String> {
+        self.change(None, Occasion::Retry).await
+    }
+
+    fn change(
+        &self,
+        config: Option<Arc<ModuleConfig>>,
+        occasion: Occasion,
+    ) -> impl Future<Output = Result<(), String>> + use<> {
         let (outcome, told) = oneshot::channel();
         self.shared.admission.reconsider();
-        self.shared.send(Command::Replace { config, outcome });
-        async { told.await.unwrap_or_else(|_| Err("the module was stopped".to_owned())) }
+        self.shared.send(Command::Replace { config, occasion, outcome });
+        outcome_of(told)
+    }
+
+    /// Returns to the previous version, until there is a new one.
+    #[doc(hidden)]
+    pub async fn roll_back(&self) -> Result<(), String> {
+        let (outcome, told) = oneshot::channel();
+        self.shared.send(Command::RollBack(outcome));
+        outcome_of(told).await?;
+
+        let flushed = self.shared.archive.flush().await;
+        flushed.map_err(|error| format!("it was rolled back, but only until the node restarts: {error}"))
+    }
+
+    /// The versions that it has served, and those that it has turned down.
+    #[doc(hidden)]
+    pub async fn versions(&self) -> ModuleVersions {
+        crate::version::report(&self.status(), &self.shared.archive).await
     }
 
     /// Waits until it has no unanswered call.
@@ -169,7 +203,12 @@ impl Module {
     pub async fn stop(&self, why: &str) {
         self.shared.send(Command::Halt(why.to_owned()));
         let _ = self.statuses().wait_for(|status| status.over).await;
+        self.shared.flush_history().await;
     }
+}
+
+async fn outcome_of(told: oneshot::Receiver<Result<(), String>>) -> Result<(), String> {
+    told.await.unwrap_or_else(|_| Err("the module was stopped".to_owned()))
 }
 
 impl Drop for Module {

@@ -6,7 +6,7 @@ use crate::command::Lost;
 use crate::dispatcher::DispatcherHandle;
 use crate::lifecycle::{Action, Event, Generation, Lifecycle, Policy};
 use crate::shared::Shared;
-use crate::version::Version;
+use crate::version::{Found, Release, Version};
 use mesh_config::ModuleConfig;
 use mesh_mcp::Listing;
 use mesh_process::Child;
@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 /// What the pool has done or found, for the controller to act on.
 pub(crate) enum PoolEvent {
     /// A child has begun to take calls.
-    Serving { pid: Option<u32>, listing: Arc<Listing> },
+    Serving { pid: Option<u32>, listing: Arc<Listing>, found: Found },
     /// That child has taken over from a version that was serving.
     Swapped,
     /// The new version failed, and the old children go on serving.
@@ -31,6 +31,8 @@ pub(crate) struct Loss {
     pub(crate) pid: Option<u32>,
     pub(crate) was_stopped: bool,
     pub(crate) had_started: bool,
+    pub(crate) was_serving: bool,
+    pub(crate) release: Option<Arc<Release>>,
 }
 
 impl Loss {
@@ -45,6 +47,7 @@ impl Loss {
 
 struct Member {
     signals: Arc<Signals>,
+    found: Found,
     /// From its launch until it is lost.
     process: Option<Arc<Child>>,
     /// Once it has started.
@@ -77,6 +80,16 @@ impl Pool {
     /// Gives up a replacement that could not start.
     pub(crate) fn revert(&mut self) {
         self.lifecycle.revert();
+    }
+
+    /// Has the next try after a failed start take another version's policy.
+    pub(crate) fn retarget(&mut self, policy: Policy) {
+        self.lifecycle.retarget(policy);
+    }
+
+    /// Replaces one serving child.
+    pub(crate) fn relaunch(&mut self, id: Generation) {
+        self.lifecycle.relaunch(id, Instant::now());
     }
 
     /// Tries a start that has failed again only when a call asks for it.
@@ -132,8 +145,10 @@ impl Pool {
             signals: signals.clone(),
         };
         tokio::spawn(task.run());
+
+        let found = Found::default();
         self.members
-            .insert(id, Member { signals, process: None, listing: None, is_serving: false, was_stopped: false });
+            .insert(id, Member { signals, found, process: None, listing: None, is_serving: false, was_stopped: false });
     }
 
     fn serve(&mut self, id: Generation) -> Option<PoolEvent> {
@@ -143,7 +158,7 @@ impl Pool {
         self.dispatcher.mark_used(Instant::now());
 
         let pid = member.process.as_ref().map(|process| process.pid());
-        Some(PoolEvent::Serving { pid, listing: member.listing.clone()? })
+        Some(PoolEvent::Serving { pid, listing: member.listing.clone()?, found: member.found.clone() })
     }
 
     fn drain(&mut self, id: Generation) {
@@ -157,6 +172,12 @@ impl Pool {
         if let Some(member) = self.members.get_mut(&id) {
             member.was_stopped = true;
             member.signals.stop.notify_one();
+        }
+    }
+
+    pub(crate) fn found(&mut self, id: Generation, found: Found) {
+        if let Some(member) = self.members.get_mut(&id) {
+            member.found = found;
         }
     }
 
@@ -188,7 +209,13 @@ impl Pool {
 
         let member = self.members.get_mut(&id)?;
         let pid = member.process.take().map(|process| process.pid());
-        Some(Loss { pid, was_stopped: member.was_stopped, had_started: member.listing.is_some() })
+        Some(Loss {
+            pid,
+            was_stopped: member.was_stopped,
+            had_started: member.listing.is_some(),
+            was_serving: std::mem::take(&mut member.is_serving),
+            release: member.found.release.clone(),
+        })
     }
 
     pub(crate) fn gone(&mut self, id: Generation) {
@@ -231,6 +258,14 @@ impl Pool {
             return None;
         }
         Some(self.dispatcher.last_used() + idle_timeout?)
+    }
+
+    pub(crate) fn serving(&self) -> Vec<Generation> {
+        self.members.iter().filter(|(_, member)| member.is_serving).map(|(id, _)| *id).collect()
+    }
+
+    pub(crate) fn pid(&self, id: Generation) -> Option<u32> {
+        Some(self.members.get(&id)?.process.as_ref()?.pid())
     }
 
     /// The children that are starting, serving or draining.

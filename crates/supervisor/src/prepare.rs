@@ -1,11 +1,13 @@
-//! What comes before a launch: reading the version's files, watching them, and passing the gate.
+//! What comes before a launch: reading the version's files, watching them, keeping them, and passing the gate.
 //!
 //! All reading is done on another thread, so a file system that hangs fails this launch and stops nothing else.
 
 use crate::command::Command;
 use crate::secrets::Secrets;
 use crate::shared::Shared;
-use crate::version::{Inputs, LaunchError, Resolved, Snapshot, Version, program_of_callers, store, watch};
+use crate::version::{
+    Found, Inputs, LaunchError, Mirror, Release, Resolved, Snapshot, Version, program_of_callers, store, watch,
+};
 use mesh_config::Start;
 use mesh_mcp::Listing;
 use mesh_process::{FileAccess, Launch, with_files};
@@ -20,36 +22,92 @@ pub(crate) enum Backend {
 }
 
 /// What a child's task needs beside the launch itself.
+#[derive(Default)]
 pub(crate) struct Prepared {
     pub(crate) secrets: Arc<Secrets>,
-    /// The files as the gate passed them, if the module has `verify`.
+    pub(crate) found: Found,
+    /// The files as the gate passed them, if the module has `verify`, or as a kept release had them.
     pub(crate) verified: Option<Snapshot>,
     /// What a later version with `verify` is compared with, if this one has none.
     pub(crate) untested: Option<Inputs>,
     /// What its tools are stored under, if the module is lazy.
     pub(crate) tools_key: Option<String>,
+    /// The folder that it runs from, which lasts as long as this does.
+    _mirror: Option<Mirror>,
 }
 
-pub(crate) async fn prepare(shared: &Arc<Shared>, version: &Arc<Version>) -> Result<(Backend, Prepared), LaunchError> {
-    if let Some(general) = version.general() {
-        return prepare_for_caller(shared, version, general).await;
-    }
+pub(crate) async fn prepare(
+    shared: &Arc<Shared>,
+    version: &Arc<Version>,
+    found: &mut Found,
+) -> Result<(Backend, Prepared), LaunchError> {
+    // Read first, so that a secret which changes during the launch counts as a change.
+    found.secrets = version.secrets_digest().await;
 
-    let (resolved, tools_key) = with_files({
+    let mut prepared = Prepared::default();
+    let resolved = match (version.kept(), version.general()) {
+        (Some(release), _) => {
+            found.release = Some(release.clone());
+            restore(shared, version, release, &mut prepared).await?
+        }
+        (None, Some(general)) => prepare_for_caller(shared, version, general, &mut prepared).await?,
+        (None, None) => {
+            let resolved;
+            (resolved, found.release) = survey(shared, version).await;
+            prepare_own(shared, resolved?, &mut prepared).await?
+        }
+    };
+
+    let (backend, secrets) = backend(shared, &resolved).await?;
+    Ok((backend, Prepared { secrets, found: found.clone(), ..prepared }))
+}
+
+/// A version that has been read for a launch.
+pub(crate) struct OnDisk {
+    resolved: Arc<Resolved>,
+    tools_key: Option<String>,
+}
+
+/// Reads and watches the version on disk, and keeps what is needed to run it again. A launch goes ahead without that.
+pub(crate) async fn survey(
+    shared: &Arc<Shared>,
+    version: &Arc<Version>,
+) -> (Result<OnDisk, LaunchError>, Option<Arc<Release>>) {
+    let read = with_files({
         let (shared, version) = (shared.clone(), version.clone());
         move |files| {
-            let resolved = resolve_and_watch(&shared, &version, files)?;
-            let is_lazy = version.config().start == Start::Lazy;
-            let tools_key = if is_lazy { Some(resolved.tools_key(files)?) } else { None };
-            Ok::<_, LaunchError>((Arc::new(resolved), tools_key))
+            let on_disk = read(&shared, &version, files);
+            let resolved = match &on_disk {
+                Ok(on_disk) => Some(on_disk.resolved.clone()),
+                Err(LaunchError::File(_)) => None,
+                Err(_) => version.resolve_files(&shared.node, files).map(Arc::new),
+            };
+            (on_disk, resolved)
         }
-    })
-    .await??;
+    });
+    let (on_disk, resolved) = read.await.unwrap_or_else(|error| (Err(error.into()), None));
+    let Some(resolved) = resolved else { return (on_disk, None) };
 
-    let verified = shared.admission.admit(&shared.node, &shared.log, &resolved).await?;
-    let (backend, secrets) = backend(shared, &resolved).await?;
-    let untested = verified.is_none().then(|| resolved.inputs());
-    Ok((backend, Prepared { secrets, verified, untested, tools_key }))
+    let release = shared.archive.survey(version.config().clone(), resolved).await.unwrap_or_else(|error| {
+        shared.log.warn(&format!("this version cannot be kept: {error}"));
+        None
+    });
+    (on_disk, release)
+}
+
+fn read(shared: &Arc<Shared>, version: &Arc<Version>, files: &FileAccess) -> Result<OnDisk, LaunchError> {
+    let resolved = resolve_and_watch(shared, version, files)?;
+    let is_lazy = version.config().start == Start::Lazy;
+    let tools_key = if is_lazy { Some(resolved.tools_key(files)?) } else { None };
+    Ok(OnDisk { resolved: resolved.into(), tools_key })
+}
+
+async fn prepare_own(shared: &Shared, on_disk: OnDisk, prepared: &mut Prepared) -> Result<Arc<Resolved>, LaunchError> {
+    let OnDisk { resolved, tools_key } = on_disk;
+    prepared.verified = shared.admission.admit(&shared.node, &shared.log, &resolved).await?;
+    prepared.untested = prepared.verified.is_none().then(|| resolved.inputs());
+    prepared.tools_key = tools_key;
+    Ok(resolved)
 }
 
 /// A caller's child runs only what the gate has passed for the module. Watching and storing are left to the module's own.
@@ -57,19 +115,42 @@ async fn prepare_for_caller(
     shared: &Arc<Shared>,
     version: &Arc<Version>,
     general: &Arc<Version>,
-) -> Result<(Backend, Prepared), LaunchError> {
+    prepared: &mut Prepared,
+) -> Result<Arc<Resolved>, LaunchError> {
     let resolve = |version: &Arc<Version>| {
         let (node, version) = (shared.node.clone(), version.clone());
-        with_files(move |files| version.resolve(&node, files))
+        with_files(move |files| version.resolve(&node, files).map(Arc::new))
     };
 
-    let mut verified = None;
     if general.config().verify.is_some() {
-        verified = shared.admission.admit(&shared.node, &shared.log, &Arc::new(resolve(general).await??)).await?;
+        prepared.verified = shared.admission.admit(&shared.node, &shared.log, &resolve(general).await??).await?;
+    }
+    resolve(version).await?
+}
+
+/// A release that has served has passed its gate, so it is not examined again.
+async fn restore(
+    shared: &Arc<Shared>,
+    version: &Arc<Version>,
+    release: &Arc<Release>,
+    prepared: &mut Prepared,
+) -> Result<Arc<Resolved>, LaunchError> {
+    if !release.fits(version.general().unwrap_or(version).config()) {
+        let why = release.config().err().unwrap_or_else(|| "its settings no longer mean what they did".to_owned());
+        return Err(LaunchError::NotKept(why));
     }
 
-    let (backend, secrets) = backend(shared, &resolve(version).await??).await?;
-    Ok((backend, Prepared { secrets, verified, untested: None, tools_key: None }))
+    let (shared, version, release) = (shared.clone(), version.clone(), release.clone());
+    let (resolved, restored) = with_files(move |files| {
+        let mut resolved = version.resolve(&shared.node, files)?;
+        let restored = shared.archive.restore(&release, &mut resolved, files)?;
+        Ok::<_, LaunchError>((resolved, restored))
+    })
+    .await??;
+
+    prepared.verified = Some(restored.in_place);
+    prepared._mirror = restored.mirror;
+    Ok(resolved.into())
 }
 
 async fn backend(shared: &Shared, resolved: &Resolved) -> Result<(Backend, Arc<Secrets>), LaunchError> {

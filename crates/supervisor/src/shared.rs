@@ -5,9 +5,10 @@ use crate::context::NodeContext;
 use crate::host::Host;
 use crate::lifecycle::Generation;
 use crate::log::Log;
+use crate::outcomes::Outcomes;
 use crate::remote::SharedTokens;
 use crate::stats::Stats;
-use crate::version::Admission;
+use crate::version::{Admission, Archive};
 use parking_lot::Mutex;
 use std::sync::{Arc, Once};
 use std::time::Instant;
@@ -22,10 +23,14 @@ pub(crate) struct Shared {
     pub(crate) sandbox_warning: Arc<Once>,
     pub(crate) stats: Arc<Mutex<Stats>>,
     pub(crate) admission: Arc<Admission>,
+    pub(crate) archive: Arc<Archive>,
+    pub(crate) outcomes: Arc<Outcomes>,
     pub(crate) tokens: Arc<SharedTokens>,
     /// When a remote server last dropped a session of this pool.
     pub(crate) session_lost_at: Mutex<Option<Instant>>,
     commands: mpsc::UnboundedSender<Command>,
+    /// The same as `commands`, except for a caller's pool.
+    controller: mpsc::UnboundedSender<Command>,
 }
 
 impl Shared {
@@ -37,14 +42,17 @@ impl Shared {
     ) -> Self {
         Self {
             name: name.to_owned(),
+            archive: Archive::new(&node, name).into(),
             node,
             host,
             log: Log::new(name),
             sandbox_warning: Arc::new(Once::new()),
             stats: Arc::default(),
             admission: Arc::default(),
+            outcomes: Arc::default(),
             tokens: Arc::default(),
             session_lost_at: Mutex::default(),
+            controller: commands.clone(),
             commands,
         }
     }
@@ -59,8 +67,11 @@ impl Shared {
             sandbox_warning: self.sandbox_warning.clone(),
             stats: self.stats.clone(),
             admission: self.admission.clone(),
+            archive: self.archive.clone(),
+            outcomes: self.outcomes.clone(),
             tokens: self.tokens.clone(),
             session_lost_at: Mutex::default(),
+            controller: self.controller.clone(),
             commands,
         }
     }
@@ -68,6 +79,18 @@ impl Shared {
     pub(crate) fn send(&self, command: Command) {
         // The controller is gone only when the module has stopped, and then nothing is left to decide.
         let _ = self.commands.send(command);
+    }
+
+    /// Has the module's controller look at how things stand.
+    pub(crate) fn wake_controller(&self) {
+        let _ = self.controller.send(Command::DeadlineMoved);
+    }
+
+    /// Returns once the module's history has been written.
+    pub(crate) async fn flush_history(&self) {
+        if let Err(error) = self.archive.flush().await {
+            self.log.warn(&format!("its versions will not be known after a restart of the node: {error}"));
+        }
     }
 
     pub(crate) fn report(&self, child: Generation, event: ChildEvent) {

@@ -26,6 +26,17 @@ pub struct Stats {
     pub latency: [u64; LATENCY_BOUNDS.len() + 1],
     /// Children that ended unasked, after they had started.
     pub exits: u64,
+    /// New versions that did not start, or did not pass their gate.
+    #[doc(hidden)]
+    pub versions_rejected: u64,
+    #[doc(hidden)]
+    pub rollbacks_on_probation: u64,
+    #[doc(hidden)]
+    pub rollbacks_by_hand: u64,
+    #[doc(hidden)]
+    pub health_calls_passed: u64,
+    #[doc(hidden)]
+    pub health_calls_failed: u64,
     /// Events that the bus accepted.
     pub events: u64,
     /// Events that were refused or not confirmed.

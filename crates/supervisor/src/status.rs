@@ -1,6 +1,7 @@
 //! How a module stands, as others see it.
 
 use crate::lifecycle::State;
+use crate::version::History;
 use mesh_config::ModuleConfig;
 use mesh_mcp::Listing;
 use mesh_process::Child;
@@ -35,6 +36,16 @@ pub struct Status {
     /// With `isolate`: each caller's or session's child, in the order of their callers' names.
     #[doc(hidden)]
     pub callers: Arc<[CallerChild]>,
+    /// Why its health calls fail, from when they do in every child until one passes.
+    #[doc(hidden)]
+    pub unhealthy: Option<String>,
+    /// What runs is older than the files or the settings that are asked for.
+    #[doc(hidden)]
+    pub is_behind: bool,
+    /// The earliest that the active version's probation can end, while it is on probation.
+    #[doc(hidden)]
+    pub probation_ends: Option<SystemTime>,
+    pub(crate) history: Arc<History>,
     pub(crate) processes: Vec<Arc<Child>>,
     /// It was stopped, and all its children are gone.
     pub(crate) over: bool,
@@ -66,6 +77,10 @@ impl Status {
             launches: 0,
             since: None,
             callers: Arc::default(),
+            unhealthy: None,
+            is_behind: false,
+            probation_ends: None,
+            history: Arc::default(),
             processes: Vec::new(),
             over: false,
         }
@@ -81,6 +96,12 @@ impl Status {
         self.processes.iter().map(|process| process.usage().memory).sum()
     }
 
+    /// Whether it runs an earlier version since a rollback.
+    #[doc(hidden)]
+    pub fn is_rolled_back(&self) -> bool {
+        self.history.barred().next().is_some()
+    }
+
     pub(crate) fn same_as(&self, other: &Self) -> bool {
         self.state == other.state
             && Arc::ptr_eq(&self.config, &other.config)
@@ -93,6 +114,10 @@ impl Status {
             && self.pids() == other.pids()
             && self.warnings == other.warnings
             && self.callers == other.callers
+            && self.unhealthy == other.unhealthy
+            && self.is_behind == other.is_behind
+            && self.probation_ends == other.probation_ends
+            && Arc::ptr_eq(&self.history, &other.history)
             && self.over == other.over
     }
 }

@@ -19,6 +19,14 @@ pub(crate) fn warnings(config: &ModuleConfig, listing: &Listing) -> Vec<String> 
         }
     }
 
+    let all = || exposed().chain(withheld());
+    if let Some(tool) = config.health.as_ref().map(|health| health.tool.as_str())
+        && listing.withheld.is_some()
+        && !all().any(|name| name == tool)
+    {
+        warnings.push(format!("health.tool names {tool:?}, which is no tool of the bundle{}", hint(tool, all())));
+    }
+
     let seats = || listing.tools.iter().filter_map(|tool| Some(tool.seat_and_verb()?.0));
     for (key, given) in [("seats", &config.seats), ("exclusive_seats", &config.exclusive_seats)] {
         for seat in given.iter().filter(|seat| !seats().any(|listed| listed == *seat)) {
@@ -27,7 +35,6 @@ pub(crate) fn warnings(config: &ModuleConfig, listing: &Listing) -> Vec<String> 
     }
 
     // A stored list does not say what was withheld, so it cannot show that `deny` matches nothing.
-    let all = || exposed().chain(withheld());
     for (key, pattern) in config.tool_patterns().filter(|(key, _)| *key == "allow" || listing.withheld.is_some()) {
         if !all().any(|name| pattern.matches(name)) {
             let pattern = pattern.as_str();

@@ -1,16 +1,34 @@
 //! What a module runs. A [`Version`] is one set of settings, and [`Resolved`] is what those come to at one launch.
+//! A [`Release`] is a version together with the files that it had, by which it can be run again after they have changed.
 //! Nothing here knows of children.
 
 mod admission;
+mod archive;
+mod copies;
 mod files;
+mod history;
 mod id;
+mod imports;
+mod mirror;
+mod paths;
+mod release;
+mod report;
 mod resolved;
+mod restore;
 pub(crate) mod store;
+mod survey;
 mod versions;
 pub mod watch;
 
 pub(crate) use admission::Admission;
+pub(crate) use archive::Archive;
+pub use archive::tidy_versions;
 pub(crate) use files::Snapshot;
+pub(crate) use history::{History, Reason, Rejected};
+pub(crate) use id::VersionId;
+pub(crate) use mirror::Mirror;
+pub(crate) use release::Release;
+pub(crate) use report::report;
 pub(crate) use resolved::{Inputs, Resolved, program_of_callers};
 pub(crate) use versions::{FileChange, Versions};
 
@@ -39,6 +57,18 @@ pub(crate) enum LaunchError {
     Rejected(String),
     #[error("its files changed while they were being verified")]
     ChangedWhileVerified,
+    /// An earlier release cannot be run as it was.
+    #[error("{0}")]
+    NotKept(String),
+}
+
+/// What a launch has found on disk. That is known even if it then fails.
+#[derive(Clone, Default)]
+pub(crate) struct Found {
+    /// `None` if it cannot be told, as without a state folder.
+    pub(crate) release: Option<Arc<Release>>,
+    /// A digest of its secret files.
+    pub(crate) secrets: Option<String>,
 }
 
 /// One set of a module's settings. It never changes: a reload makes another.
@@ -46,16 +76,34 @@ pub(crate) struct Version {
     config: Arc<ModuleConfig>,
     /// For a caller's child: the module's version, which is the one that the gate judges.
     general: Option<Arc<Version>>,
+    /// The files to run, if not those that are on disk.
+    kept: Option<Arc<Release>>,
 }
 
 impl Version {
     pub(crate) fn new(config: Arc<ModuleConfig>) -> Arc<Self> {
-        Arc::new(Self { config, general: None })
+        Arc::new(Self { config, general: None, kept: None })
+    }
+
+    /// One that runs the files of an earlier release. It cannot be launched unless the settings [fit](Release::fits).
+    pub(crate) fn keeping(config: Arc<ModuleConfig>, release: Arc<Release>) -> Arc<Self> {
+        Arc::new(Self { config, general: None, kept: Some(release) })
+    }
+
+    /// An earlier release, with the `current` settings if those run the same code, and else with its own.
+    pub(crate) fn returning_to(release: &Arc<Release>, current: &Arc<ModuleConfig>) -> Arc<Self> {
+        let own = if release.fits(current) { None } else { release.config_with_secrets_of(current) };
+        Self::keeping(own.unwrap_or_else(|| current.clone()), release.clone())
+    }
+
+    pub(crate) fn kept(&self) -> Option<&Arc<Release>> {
+        self.kept.as_ref()
     }
 
     /// This version with a caller's name for `${caller}`.
     pub(crate) fn for_caller(self: &Arc<Self>, caller: &str) -> Arc<Self> {
-        Arc::new(Self { config: Arc::new(self.config.for_caller(caller)), general: Some(self.clone()) })
+        let config = Arc::new(self.config.for_caller(caller));
+        Arc::new(Self { config, general: Some(self.clone()), kept: self.kept.clone() })
     }
 
     pub(crate) fn general(&self) -> Option<&Arc<Version>> {
@@ -77,6 +125,24 @@ impl Version {
     /// Reads the variables and files that the settings name, as they are now.
     pub(crate) fn resolve(&self, node: &NodeContext, files: &FileAccess) -> Result<Resolved, LaunchError> {
         Resolved::read(self.config.clone(), node, files)
+    }
+
+    /// For a version that cannot be resolved: as much as is needed to find its files.
+    pub(crate) fn resolve_files(&self, node: &NodeContext, files: &FileAccess) -> Option<Resolved> {
+        let config = Some(&self.config).filter(|config| !config.is_remote())?;
+        Resolved::read(config.without_environment().into(), node, files).ok()
+    }
+
+    /// The secret files that its launch reads. For a caller's child, those that the module's own does not.
+    pub(crate) fn secret_files(&self) -> Vec<PathBuf> {
+        let shared = self.general.as_ref().map(|general| general.secret_files()).unwrap_or_default();
+        self.config.launch_secret_files().into_iter().filter(|file| !shared.contains(file)).collect()
+    }
+
+    /// Changes when the contents of those files do.
+    pub(crate) async fn secrets_digest(&self) -> Option<String> {
+        let paths = Some(self.secret_files()).filter(|paths| !paths.is_empty())?;
+        with_files(move |files| files::fingerprint(&paths, "", files)).await.ok()?.ok()
     }
 
     /// Whether it cannot be launched for a caller because of a path that has that caller's name in it.

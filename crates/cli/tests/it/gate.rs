@@ -57,14 +57,16 @@ async fn a_rejected_version_comes_in_by_no_relaunch_wake_up_or_restart() {
         site.write("go", "");
         last_call.await;
         node.await_state("shop", "idle").await;
-        assert_says(node.call("shop.who", json!({})).await.failure("unavailable"), &["rejected by verify", "failed"]);
+        assert_eq!(node.call("shop.who", json!({})).await.ok()["version"], "1");
+        assert_says(node.entry("shop").await["error"].to_string(), &["rejected by verify", "failed"]);
         node.stop().await;
 
         let node = site.serve(&format!("{SHOP}{keys}")).await;
-        assert_says(node.call("shop.who", json!({})).await.failure("unavailable"), &["rejected by verify"]);
-        site.install("shop", &["--tool", "right"]);
-        node.await_entry("shop", "is back", |entry| entry["state"] != "failed").await;
         assert_eq!(node.call("shop.who", json!({})).await.ok()["version"], "1");
+        assert_says(node.entry("shop").await["error"].to_string(), &["rejected by verify"]);
+        site.install("shop", &["--tool", "right"]);
+        site.cli(&["restart", "shop"]).await.ok();
+        assert_eq!(node.entry("shop").await["error"], json!(null));
         // The first version and the wrong one were each examined once; both verdicts were kept.
         assert_eq!(runs(&site), 2);
     }

@@ -96,7 +96,8 @@ async fn a_change_to_arguments_that_the_scenario_replaces_is_refused_also_after_
     reload_fails(&node, &shop(&runner("bad", "real.db")), &["`args` has changed", REFUSED[0], REFUSED[1]]).await;
     node.stop().await;
     let node = site.serve(&shop(&runner("bad", "real.db"))).await;
-    assert_says(node.call("shop.who", json!({})).await.failure("unavailable"), &REFUSED);
+    node.call("shop.right", json!({})).await.ok();
+    assert_says(node.entry("shop").await["error"].as_str().unwrap(), &REFUSED);
 
     // Once the scenario has the new argument too, the change is run, and the run still keeps off the real data.
     scenario(&site, &runner("better", "${ROOT}/test.db"));
@@ -104,7 +105,7 @@ async fn a_change_to_arguments_that_the_scenario_replaces_is_refused_also_after_
     site.cli(&["reload"]).await.ok();
     let opened = std::fs::read_to_string(site.path("opened")).unwrap();
     let opened: Vec<_> = opened.lines().map(|path| path.rsplit('/').next().unwrap()).collect();
-    assert_eq!(opened, ["test.db", "real.db", "test.db", "real.db"]);
+    assert_eq!(opened, ["test.db", "real.db", "real.db", "test.db", "real.db"]);
 }
 
 #[tokio::test]
@@ -247,7 +248,8 @@ async fn the_value_of_a_variable_in_the_arguments_is_part_of_the_version() {
     node.stop().await;
 
     let node = site.env("IMAGE", "bad").serve(&toml).await;
-    assert_says(node.call("shop.who", json!({})).await.failure("unavailable"), &["rejected by verify: failed"]);
+    node.call("shop.right", json!({})).await.ok();
+    assert_says(node.entry("shop").await["error"].to_string(), &["rejected by verify: failed"]);
 }
 
 #[tokio::test]

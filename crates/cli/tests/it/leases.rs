@@ -13,7 +13,8 @@ pub(crate) async fn jetstream() -> Bus {
 async fn candidate(bus: &Bus, name: &str, lease: &str) -> Node {
     let site = site().on(bus).named(name);
     site.install("cron", &["--tool", "scheduler.tick"]);
-    let keys = format!("exclusive_seats = ['scheduler']\nseat_lease = '{lease}'\nwatch = false");
+    site.write("settings", "");
+    let keys = format!("exclusive_seats = ['scheduler']\nseat_lease = '{lease}'\nenv_file = 'settings'");
     site.serve(&format!("[modules.cron]\ncommand = './cron'\n{keys}")).await
 }
 
@@ -86,7 +87,7 @@ async fn a_slow_call_does_not_hold_the_seat_of_a_stopping_node_back() {
 #[tokio::test]
 async fn a_failed_bundle_hands_the_seat_over_at_once() {
     let (_bus, alpha, beta, token) = pair(FOR_EVER).await;
-    alpha.site.install("cron", &["--exit", "1"]);
+    alpha.site.write("settings", "PUPPET_FLAGS='--exit 1'");
     alpha.request("mesh.node.alpha.tool.cron.crash", &[], b"").await.failure("exited");
     assert!(await_holder(&beta, "beta").await > token);
 }

@@ -159,7 +159,7 @@ async fn past_drain_timeout_the_old_version_is_stopped_and_its_calls_are_told_wh
 }
 
 #[tokio::test]
-async fn stop_first_never_runs_two_keeps_calls_waiting_and_fails_on_a_bad_version() {
+async fn stop_first_never_runs_two_keeps_calls_waiting_and_goes_back_from_a_bad_version() {
     let site = site();
     let locking =
         |flags: &str| format!("#!/bin/sh\nexec flock -n lock '{}' --journal shop.journal {flags}\n", puppet());
@@ -170,11 +170,12 @@ async fn stop_first_never_runs_two_keeps_calls_waiting_and_fails_on_a_bad_versio
         node.site.executable("shop", locking(&format!("--version {version} --delay 100")));
         await_version(&node, version).await;
     }
-    load.finish(&node.journal("shop")).await;
     assert_eq!(node.entry("shop").await["launches"], 4);
+
     node.site.executable("shop", locking("--say 'error: bad schema' --exit 1"));
-    node.await_state("shop", "failed").await;
-    assert_says(node.call("shop.who", json!({})).await.failure("unavailable"), &["bad schema"]);
+    await_error(&node, "bad schema").await;
+    assert_eq!(node.call("shop.who", json!({})).await.ok()["version"], "4");
+    load.finish(&node.journal("shop")).await;
 }
 
 #[tokio::test]

@@ -4,8 +4,8 @@ use super::heartbeat::Heartbeat;
 use super::letters::{self, LetterError};
 use super::reload::{self, ReloadError};
 use crate::bus::ReplyTo;
-use crate::catalogue::state_on_bus;
 use crate::module::BusModule;
+use crate::module::state::{shown_state, state_on_bus};
 use crate::node::Node;
 use crate::to_json;
 use async_nats::HeaderMap;
@@ -28,12 +28,12 @@ enum ControlError {
     Congested,
     #[error(r#"the body must be like {{"module": "shop"}}: {0}"#)]
     BadBody(String),
-    #[error("no command {0:?}; there are status, calls, logs, restart, reload, retry and drop")]
+    #[error("no command {0:?}; there are status, calls, logs, restart, reload, versions, rollback, retry and drop")]
     NoSuchCommand(String),
     #[error("the node {node} serves no module {module:?}")]
     NoSuchModule { node: String, module: String },
     #[error("{0}")]
-    RestartFailed(String),
+    ChangeFailed(String),
     #[error(transparent)]
     Reload(#[from] ReloadError),
     #[error(transparent)]
@@ -46,7 +46,7 @@ impl ControlError {
             Self::Busy | Self::Congested => ErrorKind::Busy,
             Self::BadBody(_) | Self::Reload(_) => ErrorKind::BadRequest,
             Self::NoSuchCommand(_) | Self::NoSuchModule { .. } => ErrorKind::UnknownTool,
-            Self::RestartFailed(_) => ErrorKind::Unavailable,
+            Self::ChangeFailed(_) => ErrorKind::Unavailable,
             Self::Letter(error) => error.kind(),
         }
     }
@@ -115,8 +115,16 @@ async fn run(node: &Arc<Node>, verb: &str, request: &ControlRequest) -> Result<B
         "calls" => Ok(to_json(&open_calls(&*module()?))),
         "logs" => Ok(to_json(&log_lines(&*module()?, request.after))),
         "restart" => {
-            module()?.supervisor.replace(None).await.map_err(ControlError::RestartFailed)?;
+            let supervisor = &module()?.supervisor;
+            let outcome = if request.retry { supervisor.retry().await } else { supervisor.replace(None).await };
+            outcome.map_err(ControlError::ChangeFailed)?;
             Ok("{}".into())
+        }
+        "versions" => Ok(to_json(&module()?.supervisor.versions().await)),
+        "rollback" => {
+            let supervisor = &module()?.supervisor;
+            supervisor.roll_back().await.map_err(ControlError::ChangeFailed)?;
+            Ok(to_json(&supervisor.versions().await))
         }
         "reload" => Ok(to_json(&reload::reload(node).await?)),
         "retry" => Ok(to_json(&letters::retry(node, request).await?)),
@@ -173,7 +181,8 @@ fn module_status(module: &BusModule) -> ModuleStatus {
 
     let mut row = ModuleStatus::default();
     row.name = module.name().to_owned();
-    row.state = state_on_bus(status.state);
+    row.state = shown_state(&status);
+    row.probation_ends = status.probation_ends.map(crate::timestamp);
     row.version = status.listing.as_ref().and_then(|listing| listing.version.clone());
     row.pids = status.pids();
     row.uptime_ms = status.since.map(|since| since.elapsed().as_millis() as u64);

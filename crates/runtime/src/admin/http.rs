@@ -71,12 +71,14 @@ async fn show_metrics(State(node): State<NodeSlot>) -> impl IntoResponse {
 }
 
 async fn show_readiness(State(node): State<NodeSlot>) -> impl IntoResponse {
-    let unready = match node.get() {
-        Some(node) => node.unready(),
-        None => Some("it is waiting for the bus".to_owned()),
-    };
-    match unready {
-        Some(why) => (StatusCode::SERVICE_UNAVAILABLE, format!("not ready: {why}\n")),
-        None => (StatusCode::OK, "ready\n".to_owned()),
+    let unready = |why: &str| (StatusCode::SERVICE_UNAVAILABLE, format!("not ready: {why}\n"));
+    let Some(node) = node.get() else { return unready("it is waiting for the bus") };
+    if let Some(why) = node.unready() {
+        return unready(&why);
+    }
+
+    match node.unhealthy_modules().as_slice() {
+        [] => (StatusCode::OK, "ready\n".to_owned()),
+        names => (StatusCode::OK, format!("ready, but these modules are unhealthy: {}\n", names.join(", "))),
     }
 }

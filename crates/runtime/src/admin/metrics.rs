@@ -1,9 +1,10 @@
 //! The node's counts in Prometheus' text format. Every label comes from the configuration or a bundle's tool list,
 //! never from a caller.
 
-use crate::catalogue::state_on_bus;
+use crate::module::state::shown_state;
 use crate::node::Node;
-use mesh_supervisor::{LATENCY_BOUNDS, State, Stats, Status};
+use mesh_protocol::State;
+use mesh_supervisor::{LATENCY_BOUNDS, Stats, Status};
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
@@ -38,8 +39,21 @@ const CHILDREN: Family =
     Family { name: "mesh_caller_children", kind: "gauge", help: "Children that serve one caller or session each." };
 const AUDIT_LOST: Family =
     Family { name: "mesh_audit_records_lost_total", kind: "counter", help: "Audit records that could not be stored." };
+const REJECTED: Family = Family {
+    name: "mesh_versions_rejected_total",
+    kind: "counter",
+    help: "New versions that did not start, or did not pass their gate.",
+};
+const ROLLBACKS: Family =
+    Family { name: "mesh_rollbacks_total", kind: "counter", help: "Returns to the previous version." };
+const BEHIND: Family = Family {
+    name: "mesh_module_behind",
+    kind: "gauge",
+    help: "Whether a module runs an older version than its files or its settings ask for.",
+};
+const HEALTH_CALLS: Family = Family { name: "mesh_health_calls_total", kind: "counter", help: "Health calls made." };
 
-const FAMILIES: [Family; 13] = [
+const FAMILIES: [Family; 17] = [
     CONNECTED,
     DROPPED,
     STATE,
@@ -53,6 +67,10 @@ const FAMILIES: [Family; 13] = [
     CHILDREN,
     AUDIT_LOST,
     DEAD_LETTERS,
+    REJECTED,
+    ROLLBACKS,
+    BEHIND,
+    HEALTH_CALLS,
 ];
 
 /// `node` is `None` until the bus has been joined.
@@ -89,9 +107,10 @@ impl Samples {
         let name = status.config.name.as_str();
         let module = ("module", name);
 
-        for state in [State::Starting, State::Ready, State::Idle, State::Failed] {
-            self.add(&STATE, &[module, ("state", &state_on_bus(state).to_string())], u8::from(state == status.state));
+        for state in [State::Starting, State::Ready, State::Idle, State::Failed, State::Unhealthy] {
+            self.add(&STATE, &[module, ("state", &state.to_string())], u8::from(state == shown_state(status)));
         }
+        self.add_versions(status, stats);
         self.add_calls(name, stats);
         self.add_durations(name, stats);
         self.add(&IN_FLIGHT, &[module], stats.in_flight);
@@ -102,6 +121,19 @@ impl Samples {
         self.add(&EVENTS, &[module, ("outcome", "failed")], stats.events_failed);
         if status.config.isolate.is_some() {
             self.add(&CHILDREN, &[module], status.callers.iter().filter(|child| !child.pids.is_empty()).count());
+        }
+    }
+
+    fn add_versions(&mut self, status: &Status, stats: &Stats) {
+        let module = ("module", status.config.name.as_str());
+        self.add(&REJECTED, &[module], stats.versions_rejected);
+        self.add(&ROLLBACKS, &[module, ("cause", "probation")], stats.rollbacks_on_probation);
+        self.add(&ROLLBACKS, &[module, ("cause", "operator")], stats.rollbacks_by_hand);
+        self.add(&BEHIND, &[module], u8::from(status.is_behind));
+
+        if status.config.health.is_some() {
+            self.add(&HEALTH_CALLS, &[module, ("outcome", "passed")], stats.health_calls_passed);
+            self.add(&HEALTH_CALLS, &[module, ("outcome", "failed")], stats.health_calls_failed);
         }
     }
 

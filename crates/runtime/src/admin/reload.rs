@@ -106,7 +106,7 @@ async fn apply(node: &Arc<Node>) -> Result<(Reloaded, Vec<Outcome>), ReloadError
 
         // A change that failed is tried again, and one that was taken back must be forgotten.
         let status = routes.module.supervisor.status();
-        if status.config != *config || status.requested != *config {
+        if status.requested != *config || (status.config != *config && !status.is_rolled_back()) {
             report.changed.push(name.clone());
             outcomes.push(change(routes, config));
         }
@@ -145,7 +145,8 @@ fn started(routes: Arc<Routes>) -> Outcome {
     async move {
         routes.update().await;
         let status = routes.module.supervisor.started().await;
-        let outcome = if status.state == State::Failed { Err(status.error.unwrap_or_default()) } else { Ok(()) };
+        let has_failed = status.state == State::Failed || (status.is_behind && !status.is_rolled_back());
+        let outcome = if has_failed { Err(status.error.unwrap_or_default()) } else { Ok(()) };
         (routes.module.name().to_owned(), outcome)
     }
     .boxed()

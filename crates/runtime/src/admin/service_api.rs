@@ -3,8 +3,8 @@
 
 use crate::access::Viewer;
 use crate::bus::ReplyTo;
-use crate::catalogue::state_on_bus;
 use crate::module::BusModule;
+use crate::module::state::shown_state;
 use crate::node::Node;
 use bytes::Bytes;
 use mesh_protocol::QUEUE_GROUP;
@@ -69,7 +69,7 @@ fn response(module: &BusModule, verb: &str) -> Value {
         "name": module.name(),
         "id": node,
         "version": semantic_version(&status).unwrap_or("0.0.0"),
-        "metadata": {"node": node, "state": state_on_bus(status.state)},
+        "metadata": {"node": node, "state": shown_state(&status)},
     });
 
     if verb == "INFO" {

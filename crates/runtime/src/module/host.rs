@@ -121,6 +121,10 @@ impl Host for ModuleHost {
         Some(self.publisher_for(config))
     }
 
+    fn announce(&self, event: &str, pid: Option<u32>, message: &str) {
+        ModuleHost::announce(self, event, pid, message);
+    }
+
     fn list_changed(&self, list: &str) {
         self.announce(list, None, &format!("its {list} have changed"));
     }

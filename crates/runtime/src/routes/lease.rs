@@ -8,10 +8,10 @@ mod state;
 pub(crate) use bucket::bucket_name;
 
 use super::End;
+use super::role::wait_until;
 use crate::module::BusModule;
 use crate::module::tenure::Tenure;
 use async_nats::jetstream::kv;
-use mesh_supervisor::State;
 use state::{Entry, Lease, Step};
 use std::fmt::Display;
 use std::time::{Duration, Instant};
@@ -58,7 +58,7 @@ impl Contender<'_> {
             }
 
             let first_step = match self.ensure_store(bucket_replicas).await {
-                Ok(()) => self.lease.begin_round(self.module.state() == State::Failed, Instant::now()),
+                Ok(()) => self.lease.begin_round(self.module.is_out_of_order(), Instant::now()),
                 Err(cause) => self.lease.store_failed(cause, Instant::now()),
             };
             let wait = self.finish_round(first_step).await;
@@ -68,10 +68,9 @@ impl Contender<'_> {
                 self.store = None;
             }
 
-            // A holder whose module fails hands the seat back without waiting for its next renewal.
+            // A holder whose module fails, or turns unhealthy, hands the seat back before its next renewal.
             let can_hand_back = self.lease.is_ours() && self.store.is_some();
-            let mut statuses = self.module.supervisor.statuses();
-            let _ = timeout(wait, statuses.wait_for(|status| can_hand_back && status.state == State::Failed)).await;
+            let _ = timeout(wait, wait_until(self.module, || can_hand_back && self.module.is_out_of_order())).await;
         }
     }
 

@@ -9,7 +9,7 @@ pub(crate) enum Role {
     Works,
     /// It is healthy, but the lease is another's.
     StandsBy,
-    /// It is starting or has failed, or cannot use the store of leases.
+    /// It is starting, has failed or is unhealthy, or cannot use the store of leases.
     Unready,
 }
 

@@ -1,9 +1,8 @@
 //! What the node tells systemd: that it is ready, reloading or stopping, and that it still responds.
 
 use crate::admin::http::NodeSlot;
-use crate::catalogue::state_on_bus;
 use crate::node::{Node, Phase};
-use mesh_supervisor::State;
+use mesh_protocol::State;
 use sd_notify::NotifyState;
 use std::ffi::OsStr;
 use std::io;
@@ -16,12 +15,12 @@ const SEND_TIMEOUT: Duration = Duration::from_millis(50);
 
 /// How the node stands, in one line.
 pub(super) fn summary(node: &Node) -> String {
-    let states: Vec<_> = node.modules().iter().map(|module| module.state()).collect();
+    let states: Vec<_> = node.modules().iter().map(|module| module.shown_state()).collect();
     let mut counts = Vec::new();
-    for state in [State::Ready, State::Idle, State::Starting, State::Failed] {
+    for state in [State::Ready, State::Idle, State::Starting, State::Unhealthy, State::Failed] {
         let count = states.iter().filter(|other| **other == state).count();
         if count > 0 {
-            counts.push(format!("{count} {}", state_on_bus(state)));
+            counts.push(format!("{count} {state}"));
         }
     }
 

@@ -5,10 +5,10 @@ use crate::capabilities;
 use crate::command::ChildEvent;
 use crate::dispatcher::{ChildConnection, StuckCall, Waiter};
 use crate::prepare::Prepared;
-use crate::version::store;
+use crate::version::{Found, store};
 use mesh_config::{ModuleConfig, Start};
 use mesh_mcp::{Listing, Peer, Refused, RpcError, Server, json};
-use mesh_process::FileError;
+use mesh_process::{FileError, with_files};
 use mesh_protocol::Method;
 use mesh_remote::Link;
 use parking_lot::Mutex;
@@ -45,6 +45,8 @@ pub(super) enum GiveUp {
     Refused(#[from] Refused),
     #[error("was ended: its files changed after they were verified")]
     ChangedSinceVerified,
+    #[error("was ended: the files of its earlier version changed while it was starting")]
+    ChangedSinceRestored,
     #[error("was ended: {0}")]
     File(#[from] FileError),
     #[error("was ended as wedged{}: a call timed out, and it then wrote nothing for {silence:?}", in_call(.call))]
@@ -104,6 +106,7 @@ impl<'a> Session<'a> {
 
         tokio::select! {
             reason = self.detect_wedge(&server) => reason,
+            never = self.task.check_health(self, &server, &self.prepared.secrets) => match never {},
             never = self.follow_tools(&server, listing) => match never {},
             never = self.announce_changes("resources", &self.task.signals.resources_changed) => match never {},
             never = self.announce_changes("prompts", &self.task.signals.prompts_changed) => match never {},
@@ -119,10 +122,14 @@ impl<'a> Session<'a> {
         *self.awaited.lock() = None;
 
         // By now the child has loaded its code, so this shows that it runs what the gate has passed.
+        let is_kept = self.task.version.kept().is_some();
         if let Some(verified) = &self.prepared.verified
             && !verified.is_current().await?
         {
-            return Err(GiveUp::ChangedSinceVerified);
+            return Err(if is_kept { GiveUp::ChangedSinceRestored } else { GiveUp::ChangedSinceVerified });
+        }
+        if !is_kept {
+            self.confirm_release().await;
         }
 
         let shared = &self.task.shared;
@@ -134,6 +141,14 @@ impl<'a> Session<'a> {
 
         self.store_tools(&listing).await;
         Ok((server, listing))
+    }
+
+    /// If its files have changed since they were read, nothing tells which of them the child has loaded.
+    async fn confirm_release(&self) {
+        let Some(release) = self.prepared.found.release.clone() else { return };
+        if !matches!(with_files(move |files| release.is_untouched(files)).await, Ok(Ok(true))) {
+            self.task.report(ChildEvent::Found(Found { release: None, ..self.prepared.found.clone() }));
+        }
     }
 
     async fn handshake(&self) -> Result<(Server, Arc<Listing>), GiveUp> {

@@ -13,7 +13,7 @@ use mesh_mcp::Listing;
 use std::sync::Arc;
 
 /// Whether this version's children for callers may start although the one for `_node` does not.
-fn may_differ_by_caller(version: &Version) -> bool {
+pub(super) fn may_differ_by_caller(version: &Version) -> bool {
     version.config().depends_on_caller() && version.config().verify.is_none()
 }
 
@@ -22,7 +22,7 @@ impl Controller {
     /// a caller's child which has proved it. A caller for whom it fails keeps the old child, and `status` says so.
     pub(super) fn roll_out(&mut self, listing: Option<Arc<Listing>>) {
         self.has_callers_listing = listing.is_some();
-        let rollout = self.callers.follow(self.versions.active().clone(), listing);
+        let rollout = self.callers.follow(self.versions.running().clone(), listing);
         if rollout.is_empty() {
             self.outcome = Some(Ok(()));
             return;
@@ -90,11 +90,12 @@ impl Controller {
     }
 
     fn promote_for_callers(&mut self, listing: Option<Arc<Listing>>) {
-        self.promote_candidate(listing.clone());
+        self.promote_candidate();
+        self.roll_out(listing.clone());
         self.versions.note_failed_start();
 
         match listing {
-            Some(listing) => self.show_tools(listing),
+            Some(listing) => self.served_for_caller(listing),
             None => self.listing = None,
         }
         self.notify(NoticeKind::Tools, None, "the new version's tools are listed by a caller's child".to_owned());
@@ -118,9 +119,16 @@ impl Controller {
             && self.pool.lifecycle().state() == State::Failed
         {
             self.has_callers_listing = true;
-            self.show_tools(Arc::clone(listing));
+            self.served_for_caller(listing.clone());
             self.notify(NoticeKind::Tools, None, "a caller's child has listed its tools".to_owned());
         }
+    }
+
+    /// A caller's child has proved the release that the child for `_node` could not start.
+    fn served_for_caller(&mut self, listing: Arc<Listing>) {
+        let release = self.versions.running().kept().or(self.releases.failed.as_ref()).cloned();
+        self.note_served(release, &listing);
+        self.show_tools(listing);
     }
 
     /// What a call would meet, given the state of the module's own pool.

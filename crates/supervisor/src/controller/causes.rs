@@ -20,6 +20,8 @@ pub(super) struct Causes {
     start: Option<Cause>,
     /// A new version failed. This holds until that change works, or another takes its place.
     change: Option<Cause>,
+    /// The module is unhealthy.
+    health: Option<Cause>,
     count: u64,
 }
 
@@ -35,10 +37,22 @@ impl Causes {
     }
 
     pub(super) fn change_failed(&mut self, reason: &str) {
-        self.change = Some(self.cause(change_error(reason), reason));
+        self.set_change(change_error(reason), reason, None);
     }
 
-    /// A child of the version in force serves. `change_pending` says whether settings that failed are still asked for.
+    /// `time` is given for what has happened in an earlier run of the node.
+    pub(super) fn set_change(&mut self, error: String, reason: &str, time: Option<SystemTime>) {
+        let cause = self.cause(error, reason);
+        self.change = Some(Cause { time: time.unwrap_or(cause.time), ..cause });
+    }
+
+    pub(super) fn set_ill_health(&mut self, reason: Option<&str>) {
+        if self.health.as_ref().map(|cause| cause.reason.as_str()) != reason {
+            self.health = reason.map(|reason| self.cause(reason.to_owned(), reason));
+        }
+    }
+
+    /// A child of the version in force serves. `change_pending` says whether what failed is still asked for.
     pub(super) fn started(&mut self, change_pending: bool) {
         self.start = None;
         if !change_pending {
@@ -53,11 +67,15 @@ impl Causes {
     }
 
     pub(super) fn latest(&self) -> Option<&Cause> {
-        [&self.exit, &self.start, &self.change].into_iter().flatten().max_by_key(|cause| cause.number)
+        [&self.exit, &self.start, &self.change, &self.health].into_iter().flatten().max_by_key(|cause| cause.number)
     }
 
     pub(super) fn start(&self) -> Option<&Cause> {
         self.start.as_ref()
+    }
+
+    pub(super) fn change(&self) -> Option<&Cause> {
+        self.change.as_ref()
     }
 
     pub(super) fn latest_but_start(&self) -> Option<&Cause> {

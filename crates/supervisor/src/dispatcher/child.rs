@@ -33,7 +33,7 @@ pub(crate) type ChildConnection = Connection<Waiter>;
 #[allow(clippy::large_enum_variant, reason = "nearly all are calls, which a box would cost an allocation each")]
 pub(crate) enum Waiter {
     Call(Request),
-    /// The node itself, for the handshake, a tool list or a ping.
+    /// The node itself, for the handshake, a tool list, a ping or a health call.
     Node(oneshot::Sender<Result<String, RpcError>>),
 }
 
@@ -83,6 +83,10 @@ pub(super) struct ChildCalls {
     pub(super) phase: Phase,
     /// Its transport has ended.
     pub(super) is_broken: bool,
+    /// It gets calls only while no healthy child serves.
+    pub(super) is_unhealthy: bool,
+    /// Its version is being rolled back, so calls wait for another child.
+    pub(super) is_suspended: bool,
     /// It said that its tools have changed, and they have not been listed since.
     pub(super) tools_are_stale: bool,
     pub(super) listing: Arc<Listing>,
@@ -116,6 +120,8 @@ impl ChildCalls {
             secrets,
             phase: Phase::Starting,
             is_broken: false,
+            is_unhealthy: false,
+            is_suspended: false,
             tools_are_stale: false,
             listing: Arc::default(),
             tools: FxHashMap::default(),
@@ -186,7 +192,7 @@ impl ChildCalls {
     }
 
     pub(super) fn has_room(&self, max_in_flight: usize) -> bool {
-        self.is_serving() && self.calls.working < max_in_flight && self.is_reading()
+        self.is_serving() && !self.is_suspended && self.calls.working < max_in_flight && self.is_reading()
     }
 
     fn is_reading(&self) -> bool {
@@ -210,10 +216,10 @@ impl ChildCalls {
         if self.calls.working < max_in_flight { self.pinned.pop_front() } else { None }
     }
 
-    /// The child with the lowest load gets the next call. One that may be wedged goes last, however few calls it has.
-    /// Among equally busy ones, the one that has been asked least goes first.
-    pub(super) fn load(&self) -> (Doubt, usize, u64) {
-        (self.liveness.doubt(), self.calls.working, self.connection.next_id())
+    /// The child with the lowest load gets the next call. One that is unhealthy or may be wedged goes last, however few
+    /// calls it has. Among equally busy ones, the one that has been asked least goes first.
+    pub(super) fn load(&self) -> (bool, Doubt, usize, u64) {
+        (self.is_unhealthy, self.liveness.doubt(), self.calls.working, self.connection.next_id())
     }
 
     pub(super) fn calls(&self) -> usize {

@@ -63,6 +63,20 @@ impl Dispatcher {
         self.report_drained();
     }
 
+    pub(crate) fn set_unhealthy(&mut self, id: Generation, is_unhealthy: bool) {
+        if let Some(child) = self.child(id) {
+            child.is_unhealthy = is_unhealthy;
+        }
+    }
+
+    /// Sends the present children no call that another could take, or lets them serve again.
+    pub(crate) fn set_suspended(&mut self, is_suspended: bool) {
+        for child in &mut self.children {
+            child.is_suspended = is_suspended;
+        }
+        self.dispatch();
+    }
+
     /// Sends no more calls to a child whose transport has ended. Its last responses may still come.
     pub(crate) fn mark_broken(&mut self, id: Generation) {
         if let Some(child) = self.child(id) {

@@ -95,6 +95,9 @@ impl DispatcherHandle {
         let failure = failure.as_ref().map(|(kind, message)| (*kind, message.as_str()));
         let record = CallRecord { origin: &origin, tool: &tool, method, duration: now - arrived, failure };
         self.shared.stats.lock().record(&record);
+        if self.shared.outcomes.count(&record, arrived, now) {
+            self.shared.wake_controller();
+        }
         if let Some(audited) = audited {
             self.shared.host.audit(&record, *audited);
         }

@@ -2,7 +2,7 @@
 //! child does not wait behind a thousand launches.
 
 use super::CallerPool;
-use crate::command::Command;
+use crate::command::{Command, Occasion};
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use std::sync::Arc;
@@ -32,7 +32,7 @@ impl Rollout {
 /// Returns what is left to wait for, if the pool is not done within its turn.
 async fn take_turn(pool: Arc<CallerPool>) -> Option<oneshot::Receiver<Result<(), String>>> {
     let (outcome, mut told) = oneshot::channel();
-    pool.shared.send(Command::Replace { config: None, outcome });
+    pool.shared.send(Command::Replace { config: None, occasion: Occasion::Restart, outcome });
 
     let is_overdue = tokio::time::timeout(LONGEST_TURN, &mut told).await.is_err();
     is_overdue.then_some(told)

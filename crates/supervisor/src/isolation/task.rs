@@ -4,16 +4,17 @@
 
 use super::{CallerPool, CallerPools, Standing, session_lost};
 use crate::call::FailureKind;
-use crate::command::{ChildEvent, Command};
+use crate::command::{ChildEvent, Command, Requester};
 use crate::lifecycle::{Event, Generation, State};
 use crate::pool::{Loss, Pool, PoolEvent};
+use crate::secret_watch::SecretWatch;
 use crate::version::Version;
 use futures_util::future::join_all;
 use mesh_mcp::Listing;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{mpsc, watch};
 
 pub(super) struct PoolTask {
     pools: Arc<CallerPools>,
@@ -25,7 +26,9 @@ pub(super) struct PoolTask {
     /// Of that version. `None` if it is only being tried.
     epoch: Option<u64>,
     /// Dropped when the change to that version is over, however it went.
-    requesters: Vec<oneshot::Sender<Result<(), String>>>,
+    requesters: Vec<Requester>,
+    /// For the secret files that are this caller's own.
+    secrets: SecretWatch,
     /// The children that this pool takes the place of are not gone yet.
     is_held_back: bool,
     /// A child has been asked for meanwhile.
@@ -54,6 +57,7 @@ impl PoolTask {
             version,
             epoch,
             requesters: Vec::new(),
+            secrets: SecretWatch::default(),
             is_held_back: true,
             is_wanted: false,
             listing: None,
@@ -71,6 +75,7 @@ impl PoolTask {
         let (pools, this) = (self.pools.clone(), self.this.clone());
         let is_trial = self.epoch.is_none();
         let mut way_is_clear = pin!(async move {
+            let _ = pools.has_booted.subscribe().wait_for(|has_booted| *has_booted).await;
             join_all(predecessors.iter().map(|pool| pool.ended())).await;
             if !is_trial {
                 pools.take_room(&this).await;
@@ -99,6 +104,10 @@ impl PoolTask {
 
     fn go_ahead(&mut self) {
         self.is_held_back = false;
+        if self.epoch.is_some() && !self.is_retired {
+            self.follow_module();
+            self.pool.adopt(self.version.policy());
+        }
         if self.is_wanted {
             self.pool.handle(Event::Demand);
         }
@@ -110,6 +119,13 @@ impl PoolTask {
             Command::Demand if self.has_lost_session() => {}
             Command::Demand => self.pool.handle(Event::Demand),
             Command::Replace { outcome, .. } => self.replace(outcome),
+            Command::FilesKept => {
+                let table = self.pools.table.lock();
+                if self.epoch == Some(table.epoch) {
+                    self.version = table.version.for_caller(&self.this.key.caller);
+                }
+            }
+            Command::Secrets(digest) => self.secrets.note_on_disk(digest),
             Command::Retire => self.retire(),
             Command::Halt(why) => self.halted = Some(self.pool.halt(&why)),
             Command::Child(id, event) => self.handle_child(id, event),
@@ -119,9 +135,13 @@ impl PoolTask {
             Command::Watching(..)
             | Command::FilesChanged(_)
             | Command::StoredTools(_)
+            | Command::RollBack(_)
+            | Command::Recalled(..)
+            | Command::Screened(..)
             | Command::Examined(..)
             | Command::Tried(..)
-            | Command::CallersChanged => {}
+            | Command::CallersChanged
+            | Command::CallerCrashed(_) => {}
         }
     }
 
@@ -139,25 +159,52 @@ impl PoolTask {
     }
 
     /// Moves to the module's version.
-    fn replace(&mut self, outcome: oneshot::Sender<Result<(), String>>) {
-        let (version, epoch) = {
-            let table = self.pools.table.lock();
-            (table.version.clone(), Some(table.epoch))
-        };
-        if epoch == self.epoch || self.is_retired || self.halted.is_some() {
+    fn replace(&mut self, outcome: Requester) {
+        if self.is_up_to_date() || self.is_retired || self.halted.is_some() {
             return;
         }
+
+        self.follow_module();
+        if self.swap("its bundle was replaced") {
+            self.requesters.push(outcome);
+        }
+    }
+
+    fn is_up_to_date(&self) -> bool {
+        self.epoch == Some(self.pools.table.lock().epoch)
+    }
+
+    fn follow_module(&mut self) {
+        let table = self.pools.table.lock();
+        self.version = table.version.for_caller(&self.this.key.caller);
+        self.epoch = Some(table.epoch);
+    }
+
+    /// Replaces its child, if it has one, and says whether another is starting. A session ends with that `cause`.
+    fn swap(&mut self, cause: &str) -> bool {
         if self.is_session() && self.listing.is_some() {
-            return self.lose_session("its bundle was replaced");
+            self.lose_session(cause);
+            return false;
         }
 
-        self.version = version.for_caller(&self.this.key.caller);
-        self.epoch = epoch;
-        if matches!(self.pool.lifecycle().state(), State::Ready | State::Starting) {
-            self.requesters.push(outcome);
+        let has_child = matches!(self.pool.lifecycle().state(), State::Ready | State::Starting);
+        if has_child {
             self.pool.handle(Event::Replace(self.version.policy()));
         } else {
             self.pool.adopt(self.version.policy());
+        }
+        has_child
+    }
+
+    fn follow_secrets(&mut self) {
+        if self.epoch.is_none() || self.is_retired || self.halted.is_some() {
+            return;
+        }
+
+        self.secrets.follow(&self.this.shared, &self.version);
+        if !self.pool.lifecycle().is_changing() && self.secrets.take_change() {
+            self.this.shared.log.info("its secrets changed");
+            self.swap("its secrets changed");
         }
     }
 
@@ -169,6 +216,12 @@ impl PoolTask {
 
     fn handle_child(&mut self, id: Generation, event: ChildEvent) {
         match event {
+            ChildEvent::Found(found) => {
+                self.secrets.note_launch(found.secrets.as_ref());
+                self.pool.found(id, found);
+            }
+            // Only the module's own children make health calls.
+            ChildEvent::Checked(_) => {}
             ChildEvent::Launched(process) => {
                 self.pools.table.lock().launches += 1;
                 self.this.shared.log.info(&format!("launched pid {}", process.pid()));
@@ -202,6 +255,9 @@ impl PoolTask {
 
         shared.log.loss(cause, stderr);
         shared.stats.lock().exits += u64::from(loss.had_started);
+        if loss.was_serving && self.requesters.is_empty() && self.is_up_to_date() {
+            self.pools.shared.send(Command::CallerCrashed(self.this.key.caller.clone()));
+        }
         self.last_cause = Some(cause.into());
         if self.has_lost_session() {
             self.lose_session(cause);
@@ -231,6 +287,8 @@ impl PoolTask {
     /// Does what follows from the last command, and brings the dispatcher and the pool's standing in line with it.
     fn settle(&mut self) {
         self.advance_pool();
+        self.follow_secrets();
+        self.advance_pool();
         if !self.is_held_back {
             self.pool.meet_demand();
             self.advance_pool();
@@ -258,10 +316,14 @@ impl PoolTask {
     fn advance_pool(&mut self) {
         while let Some(event) = self.pool.advance(&self.version) {
             match event {
-                PoolEvent::Serving { listing, .. } => self.serving(listing),
+                PoolEvent::Serving { listing, found, .. } => {
+                    self.secrets.note_swap(found.secrets);
+                    self.serving(listing);
+                }
                 PoolEvent::Swapped => {}
                 PoolEvent::SwapFailed => {
                     self.this.shared.log.warn("the new version failed; the old child keeps serving");
+                    self.this.dispatcher.with(|dispatcher| dispatcher.set_suspended(false));
                     self.requesters.clear();
                 }
                 // The children of a thousand callers who have left must not be tried for ever.

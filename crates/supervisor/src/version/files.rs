@@ -45,10 +45,18 @@ pub(super) fn is_ignored(name: &OsStr) -> bool {
 
 /// Each path that exists and all that is under it, links followed, in a fixed order.
 pub(super) fn walk(paths: &[PathBuf], files: &FileAccess) -> Result<Vec<(PathBuf, Metadata)>, FileError> {
+    walk_up_to(MOST_ENTRIES, paths, files)
+}
+
+pub(super) fn walk_up_to(
+    most_entries: usize,
+    paths: &[PathBuf],
+    files: &FileAccess,
+) -> Result<Vec<(PathBuf, Metadata)>, FileError> {
     let mut found = Vec::new();
     let mut stack: Vec<_> = paths.iter().rev().map(|path| (path.clone(), 0)).collect();
 
-    while found.len() < MOST_ENTRIES
+    while found.len() < most_entries
         && let Some((path, depth)) = stack.pop()
     {
         let Some(metadata) = files.stat(&path)? else { continue };
@@ -60,7 +68,7 @@ pub(super) fn walk(paths: &[PathBuf], files: &FileAccess) -> Result<Vec<(PathBuf
     Ok(found)
 }
 
-fn entries_of(folder: &Path) -> Vec<PathBuf> {
+pub(super) fn entries_of(folder: &Path) -> Vec<PathBuf> {
     let Ok(entries) = fs::read_dir(folder) else { return Vec::new() };
     let mut paths: Vec<_> =
         entries.flatten().filter(|entry| !is_ignored(&entry.file_name())).map(|entry| entry.path()).collect();
@@ -94,7 +102,7 @@ pub(super) fn fingerprint(paths: &[PathBuf], context: &str, files: &FileAccess) 
     Ok(digest.finish())
 }
 
-fn add_contents(digest: &mut Digest, path: &Path, files: &FileAccess) -> io::Result<()> {
+pub(super) fn add_contents(digest: &mut Digest, path: &Path, files: &FileAccess) -> io::Result<()> {
     let mut file = File::open(path)?;
     let mut buffer = vec![0; 64 * 1024];
     loop {

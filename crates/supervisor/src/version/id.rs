@@ -6,7 +6,14 @@ use sha2::{Digest as _, Sha256};
 /// A digest of a version's named settings and of the contents of its files. It is stored, so the same version must
 /// get the same id from every later release.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct VersionId(pub(super) String);
+pub(crate) struct VersionId(pub(super) String);
+
+impl VersionId {
+    /// As an operator is shown it.
+    pub(crate) fn short(&self) -> String {
+        format!("{:.12}", self.0)
+    }
+}
 
 /// SHA-256, in hex.
 #[derive(Default)]

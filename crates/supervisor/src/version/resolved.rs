@@ -2,11 +2,11 @@
 
 use super::files::{self, Snapshot};
 use super::id::{Digest, VersionId};
-use super::{LaunchError, watched_paths};
+use super::{LaunchError, paths, watched_paths};
 use crate::context::NodeContext;
 use crate::gate::Input;
 use mesh_config::remote::Server;
-use mesh_config::{CodeArgument, Invocation, ModuleConfig};
+use mesh_config::{CodeArgument, Invocation, ModuleConfig, Sandbox};
 use mesh_process::{FileAccess, FileError, Launch};
 use mesh_remote::Http;
 use std::collections::BTreeMap;
@@ -32,6 +32,8 @@ pub(crate) struct Resolved {
     paths: Vec<PathBuf>,
     /// The secret files that callers have now, if this launch could be kept from them.
     callers_files: Vec<PathBuf>,
+    /// What it may read and write, if that is no longer what its settings say.
+    sandbox: Option<Box<Sandbox>>,
 }
 
 impl Resolved {
@@ -57,7 +59,7 @@ impl Resolved {
 
         let is_confined = config.sandbox.is_some() || config.verify.is_some();
         let callers_files = if is_confined { mesh_config::callers_files(&node.hidden()) } else { Vec::new() };
-        Ok(Self { config, invocation, remote: None, program, code_argument, paths, callers_files })
+        Ok(Self { config, invocation, remote: None, program, code_argument, paths, callers_files, sandbox: None })
     }
 
     fn of_server(config: Arc<ModuleConfig>, server: Server) -> Result<Self, String> {
@@ -69,6 +71,7 @@ impl Resolved {
             code_argument: None,
             paths: watched_paths(&config, None),
             callers_files: Vec::new(),
+            sandbox: None,
             config,
         })
     }
@@ -105,8 +108,36 @@ impl Resolved {
         let mut launch = node.launch_for(&self.config, &self.invocation);
         if let Some(sandbox) = &mut launch.confinement.sandbox {
             sandbox.hidden = self.hidden(node);
+            if let Some(redirected) = &self.sandbox {
+                sandbox.read.clone_from(&redirected.read);
+                sandbox.write.clone_from(&redirected.write);
+            }
         }
         launch
+    }
+
+    /// Runs `program` instead, if given, and puts for each path what `replace` returns.
+    pub(super) fn redirect(&mut self, program: Option<&Path>, replace: &mut dyn FnMut(&Path) -> Option<PathBuf>) {
+        paths::rewrite(&mut self.invocation, replace);
+
+        let program = program.map(Path::to_owned).or_else(|| replace(self.program.as_ref()?));
+        if let Some(program) = program.filter(|program| Some(program) != self.program.as_ref()) {
+            self.invocation.program = program.into();
+        }
+
+        self.sandbox = self.config.sandbox.clone().map(Box::new);
+        for path in self.sandbox.iter_mut().flat_map(|sandbox| sandbox.read.iter_mut().chain(&mut sandbox.write)) {
+            if let Some(other) = replace(path) {
+                *path = other;
+            }
+        }
+    }
+
+    /// After [`Resolved::redirect`].
+    pub(super) fn let_read(&mut self, folder: &Path) {
+        if let Some(sandbox) = &mut self.sandbox {
+            sandbox.read.push(folder.to_owned());
+        }
     }
 
     /// What no sandbox may show.

@@ -142,7 +142,7 @@ async fn save(path: Option<PathBuf>, value: impl Serialize + Send + 'static) -> 
 }
 
 /// Puts the file in place whole. Replicas may do so at the same time, so each has a draft of its own.
-fn replace_file(path: &Path, value: &impl Serialize) -> io::Result<()> {
+pub(super) fn replace_file(path: &Path, value: &impl Serialize) -> io::Result<()> {
     static DRAFTS: AtomicU64 = AtomicU64::new(0);
     let draft = path.with_extension(format!("new{}", DRAFTS.fetch_add(1, Relaxed)));
 

@@ -1,6 +1,7 @@
 //! Which version of a module is in force, and which is to replace it. Nothing else holds a module's settings.
 //!
 //! A candidate becomes active only when one of its children serves. Until then none of its settings apply.
+//! While the disk holds a version that was turned down, a kept one is launched in place of the active one.
 
 use super::Version;
 use mesh_config::ModuleConfig;
@@ -17,6 +18,8 @@ pub(crate) enum FileChange {
 
 pub(crate) struct Versions {
     active: Arc<Version>,
+    /// The active version's settings with the files that it last served with, if those on disk must not be run.
+    kept: Option<Arc<Version>>,
     /// The last attempt to start the active version failed, so a change that fails has nothing to fall back on.
     active_is_failing: bool,
     /// What is being tried. After a change of files alone, that is the active version again.
@@ -27,12 +30,17 @@ pub(crate) struct Versions {
 
 impl Versions {
     pub(crate) fn new(config: Arc<ModuleConfig>) -> Self {
-        Self { active: Version::new(config), active_is_failing: false, candidate: None, rejected: None }
+        Self { active: Version::new(config), kept: None, active_is_failing: false, candidate: None, rejected: None }
     }
 
     /// The version whose limits, seats and credentials apply.
     pub(crate) fn active(&self) -> &Arc<Version> {
         &self.active
+    }
+
+    /// What a relaunch runs.
+    pub(crate) fn running(&self) -> &Arc<Version> {
+        self.kept.as_ref().unwrap_or(&self.active)
     }
 
     pub(crate) fn candidate(&self) -> Option<&Arc<Version>> {
@@ -44,8 +52,9 @@ impl Versions {
         self.new_settings().or(self.rejected.as_ref()).unwrap_or(&self.active)
     }
 
-    pub(crate) fn has_rejected(&self) -> bool {
-        self.rejected.is_some()
+    /// Whether what runs is older than the settings or the files that are asked for.
+    pub(crate) fn is_behind(&self) -> bool {
+        self.rejected.is_some() || self.kept.is_some()
     }
 
     /// Whether a change to this version's files matters.
@@ -66,9 +75,9 @@ impl Versions {
     }
 
     /// Makes a version the candidate. Settings that it displaces are forgotten, unless it is only the active version
-    /// with new files.
+    /// with new files, or a kept one.
     pub(crate) fn propose(&mut self, version: Arc<Version>) {
-        if Arc::ptr_eq(&version, &self.active) {
+        if Arc::ptr_eq(&version, &self.active) || version.kept().is_some() {
             self.reject();
         } else {
             self.rejected = None;
@@ -78,10 +87,29 @@ impl Versions {
 
     /// A child of the candidate serves.
     pub(crate) fn promote(&mut self) {
-        if let Some(candidate) = self.candidate.take() {
-            self.active = candidate;
+        match self.candidate.take() {
+            Some(kept) if kept.kept().is_some() => self.keep(kept),
+            Some(candidate) => {
+                self.active = candidate;
+                self.kept = None;
+            }
+            None => {}
         }
         self.note_started();
+    }
+
+    /// Puts a kept version in force. The settings that were asked for stay so, and their files stay watched.
+    pub(crate) fn keep(&mut self, kept: Arc<Version>) {
+        if kept.config() != self.active.config() {
+            let requested = self.rejected.take().unwrap_or_else(|| self.active.clone());
+            if requested.config() == kept.config() {
+                self.active = requested;
+            } else {
+                self.active = Version::new(kept.config().clone());
+                self.rejected = Some(requested);
+            }
+        }
+        self.kept = Some(kept);
     }
 
     /// Gives the candidate up.
@@ -109,9 +137,9 @@ impl Versions {
         !self.active_is_failing
     }
 
-    /// The candidate, unless it is the active version with new files.
+    /// The candidate, unless it is the active version with new files, or a kept one.
     fn new_settings(&self) -> Option<&Arc<Version>> {
-        self.candidate.as_ref().filter(|candidate| !Arc::ptr_eq(candidate, &self.active))
+        self.candidate.as_ref().filter(|candidate| !Arc::ptr_eq(candidate, &self.active) && candidate.kept().is_none())
     }
 }
 

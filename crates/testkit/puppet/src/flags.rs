@@ -3,7 +3,8 @@
 use std::{env, sync::LazyLock};
 
 const SWITCHES: &str = "bare brittle library no-tools serial linger ignore-term";
-const VALUED: &str = "journal version revision tool many page list say descend delay await announce exit ignore be";
+const VALUED: &str = "journal version revision tool many page list say descend delay await announce exit ignore be \
+                      crash-after fail while";
 
 pub(crate) static FLAGS: LazyLock<Flags> = LazyLock::new(|| {
     let inherited = env::var("PUPPET_FLAGS").unwrap_or_default();

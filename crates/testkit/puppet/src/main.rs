@@ -53,6 +53,13 @@ fn start() {
     if let Some(code) = FLAGS.number("exit") {
         process::exit(code as i32);
     }
+    if let Some(millis) = FLAGS.number("crash-after") {
+        thread::spawn(move || {
+            thread::sleep(Duration::from_millis(millis));
+            eprintln!("fatal: its time is up");
+            process::exit(1);
+        });
+    }
 }
 
 fn await_file(path: &str) {

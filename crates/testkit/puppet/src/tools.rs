@@ -5,7 +5,7 @@ use serde_json::{Value, json, value::RawValue};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::sync::{Condvar, LazyLock, Mutex};
-use std::{env, fs::File, process, thread, time::Duration};
+use std::{env, fs::File, path::Path, process, thread, time::Duration};
 
 const BUILT_IN: &str = "echo typed who raw structured big sleep hold release progress crash wedge close_stdout write \
                         publish ask respond log relist env descend";
@@ -51,6 +51,11 @@ fn describe(name: &str) -> Value {
 
 pub(crate) fn call(message: Value, line: String) {
     let call = Call { message, line };
+    if is_out_of_order(call.name()) {
+        let text = format!("version {} is out of order", FLAGS.version());
+        let result = json!({"content": [{"type": "text", "text": text}], "isError": true});
+        return wire::reply(&call.message["id"], "result", result);
+    }
     if FLAGS.has("library") && library::TOOLS.contains(&call.name()) {
         return library::call(&call.message["id"], &call.message["params"]);
     }
@@ -62,6 +67,11 @@ pub(crate) fn call(message: Value, line: String) {
     } else {
         call.run();
     }
+}
+
+fn is_out_of_order(tool: &str) -> bool {
+    let exists = |file: &str| Path::new(file).exists() || Path::new(&format!("{file}.{}", process::id())).exists();
+    FLAGS.all("fail").any(|failing| failing == tool || failing == "*") && FLAGS.one("while").is_none_or(exists)
 }
 
 fn member<'a>(object: &'a str, name: &str) -> Option<&'a str> {

@@ -1,7 +1,7 @@
 //! Whether this node belongs in a queue group. No I/O, and time is passed in.
 //!
-//! A copy that works is always a member. One that is starting or has failed leaves the group while another copy
-//! answers its probes. If none does, it stays, so that callers get the cause instead of "no responders".
+//! A copy that works is always a member. One that is starting, unhealthy or failed leaves the group while another
+//! copy answers its probes. If none does, it stays, so that callers get an answer instead of "no responders".
 
 use crate::routes::role::Role;
 use std::time::{Duration, Instant};

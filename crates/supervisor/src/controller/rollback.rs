@@ -1,0 +1,107 @@
+//! Returns to the previous version, for an operator or because the active one has failed its probation.
+
+use super::Controller;
+use crate::command::Requester;
+use crate::version::{Reason, Rejected, Version};
+use std::time::SystemTime;
+
+/// One that is under way.
+pub(super) struct Rollback {
+    reason: Reason,
+    cause: String,
+}
+
+impl Controller {
+    pub(super) fn roll_back_by_hand(&mut self, requester: Requester) {
+        let name = &self.shared.name;
+        let refusal = if let Some(halted) = &self.halted {
+            halted.clone()
+        } else if self.is_changing_version() {
+            format!("a new version of {name} is starting; try again when it has taken over or failed")
+        } else if self.begin_rollback(Reason::Operator, "an operator asked for it") {
+            return self.requesters.push(requester);
+        } else {
+            format!("{} has had no earlier version on this node", self.shared.name)
+        };
+        let _ = requester.send(Err(refusal));
+    }
+
+    /// Says whether there is a previous version.
+    pub(super) fn begin_rollback(&mut self, reason: Reason, cause: &str) -> bool {
+        let Some(previous) = self.releases.history.previous() else { return false };
+        let version = Version::returning_to(&previous.release, self.versions.active().config());
+        self.shared.log.warn(&format!("rolling back to {}: {cause}", previous.name()));
+
+        // An operator may have many reasons, but a version that has failed its probation would fail the calls.
+        if reason == Reason::Probation {
+            self.suspend_children(true);
+        }
+        self.rollback = Some(Rollback { reason, cause: cause.to_owned() });
+        self.propose(version);
+        true
+    }
+
+    fn suspend_children(&self, is_suspended: bool) {
+        for dispatcher in self.callers.dispatchers().iter().chain([&self.dispatcher]) {
+            dispatcher.with(|dispatcher| dispatcher.set_suspended(is_suspended));
+        }
+    }
+
+    /// The candidate has taken over.
+    pub(super) fn finish_rollback(&mut self) {
+        let Some(Rollback { reason, cause }) = self.rollback.take() else { return };
+        self.record(|history| history.roll_back(reason, &cause, SystemTime::now()));
+        self.end_probation(false);
+
+        let mut stats = self.shared.stats.lock();
+        stats.rollbacks_by_hand += u64::from(reason == Reason::Operator);
+        stats.rollbacks_on_probation += u64::from(reason == Reason::Probation);
+        drop(stats);
+
+        if let Some(barred) = self.releases.history.rejected().first().cloned() {
+            self.show_rollback(&barred);
+            let message = self.describe_rollback(&barred);
+            self.shared.log.warn(&message);
+            self.shared.host.announce("rollback", None, &message);
+        }
+    }
+
+    /// The previous version has not started, so the active one stays.
+    pub(super) fn abandon_rollback(&mut self, rollback: Rollback) {
+        self.suspend_children(false);
+        let failure = format!("the previous version cannot be run: {}", self.latest_loss);
+        self.shared.log.warn(&format!("not rolled back: {failure}"));
+
+        if rollback.reason == Reason::Probation {
+            let reason = format!("{}; {failure}", rollback.cause);
+            self.causes.set_change(format!("the new version failed its probation, and stays: {reason}"), &reason, None);
+            self.note_stuck_with_version();
+        }
+        self.outcome = Some(Err(failure));
+    }
+
+    /// At the node's start: the version on disk is one that was rolled back.
+    pub(super) fn resume_rollback(&mut self, barred: &Rejected) {
+        let Some(active) = self.releases.history.active() else { return };
+        let kept = Version::returning_to(&active.release, self.versions.active().config());
+
+        self.pool.adopt(kept.policy());
+        self.versions.keep(kept);
+        self.shared.host.activate(self.versions.active().config());
+        self.roll_out(None);
+        self.show_rollback(barred);
+        self.shared.log.warn(&self.describe_rollback(barred));
+    }
+
+    /// An operator's rollback is no failure, and shows as a warning.
+    fn show_rollback(&mut self, barred: &Rejected) {
+        if barred.reason == Reason::Probation {
+            self.causes.set_change(self.describe_rollback(barred), &self.describe_rollback(barred), Some(barred.time));
+        }
+    }
+
+    pub(super) fn describe_rollback(&self, barred: &Rejected) -> String {
+        let active = self.releases.history.active().map(|active| active.name()).unwrap_or_default();
+        format!("{} was rolled back to {active}: {}", barred.name(), barred.cause)
+    }
+}
