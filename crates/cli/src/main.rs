@@ -10,6 +10,7 @@ mod library;
 mod logging;
 mod mesh;
 mod output;
+mod rollout;
 mod task;
 mod terminal;
 

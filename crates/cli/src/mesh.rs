@@ -41,12 +41,17 @@ impl Settings {
         Ok(mesh_runtime::connect_as(&self.load()?, self.caller.as_deref()).await?)
     }
 
+    pub(crate) fn names_no_node(&self) -> bool {
+        self.node.is_none() && self.config.is_none() && std::env::var_os("MESH_TOOLS_NODE").is_none()
+    }
+
     /// The node that `serve` with these settings would be; or if they name none, the only one on the bus.
     pub(crate) async fn own_node(&self) -> anyhow::Result<(Client, String)> {
         let config = self.load()?;
         let client = mesh_runtime::connect_as(&config, self.caller.as_deref()).await?;
-        let unnamed = self.node.is_none() && self.config.is_none() && std::env::var_os("MESH_TOOLS_NODE").is_none();
-        if unnamed && let [only] = &client.catalogues().await?[..] {
+        if self.names_no_node()
+            && let [only] = &client.catalogues().await?[..]
+        {
             return Ok((client, only.node.clone()));
         }
         Ok((client, config.node))

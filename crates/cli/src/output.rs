@@ -61,6 +61,12 @@ pub(crate) fn dated(cause: &Option<String>, time: &Option<String>) -> String {
     }
 }
 
+/// A time in RFC 3339, without its fraction.
+pub(crate) fn to_the_second(time: &str) -> String {
+    let parsed = humantime::parse_rfc3339(time);
+    parsed.map_or_else(|_| time.to_owned(), |time| humantime::format_rfc3339_seconds(time).to_string())
+}
+
 /// The two largest units.
 pub(crate) fn age(millis: u64) -> String {
     let exact = if millis < 1000 { Duration::from_millis(millis) } else { Duration::from_secs(millis / 1000) };

@@ -10,20 +10,30 @@ pub(super) async fn run(mesh: Mesh) -> Outcome {
         let (client, node) = mesh.settings.own_node_strictly().await?;
         anyhow::Ok(client.node(&node).status().await?)
     };
-    let (cause, failed) = match asked.await {
-        Ok(node) => (
-            node.unready,
-            node.modules.into_iter().filter(|module| module.state == State::Failed).map(|module| module.name).collect(),
-        ),
+    let (cause, modules) = match asked.await {
+        Ok(node) => (node.unready, node.modules),
         Err(error) => (Some(error.to_string()), Vec::new()),
     };
-    match (mesh.json, &cause) {
-        (true, _) => {
-            output::print_json(&serde_json::json!({"healthy": cause.is_none(), "cause": cause, "failed": failed}))?
+    let names =
+        |state| Vec::from_iter(modules.iter().filter(|module| module.state == state).map(|module| &module.name));
+    let (failed, unhealthy) = (names(State::Failed), names(State::Unhealthy));
+
+    if mesh.json {
+        let mut report = serde_json::json!({"healthy": cause.is_none(), "cause": cause, "failed": failed});
+        if !unhealthy.is_empty() {
+            report["unhealthy"] = serde_json::json!(unhealthy);
         }
-        (false, Some(cause)) => output::print(format!("unhealthy: {}", output::plain(cause)))?,
-        (false, None) if failed.is_empty() => output::print("healthy")?,
-        (false, None) => output::print(format!("healthy, but these modules have failed: {}", output::joined(&failed)))?,
+        output::print_json(&report)?;
+    } else if let Some(cause) = &cause {
+        output::print(format!("unhealthy: {}", output::plain(cause)))?;
+    } else {
+        let mut line = "healthy".to_owned();
+        for (what, names) in [("have failed", failed), ("are unhealthy", unhealthy)] {
+            if !names.is_empty() {
+                line += &format!(", but these modules {what}: {}", output::joined(names));
+            }
+        }
+        output::print(line)?;
     }
     verdict(cause.is_none())
 }

@@ -20,6 +20,7 @@ mod prompt;
 mod read;
 mod reload;
 mod restart;
+mod rollback;
 mod seats;
 mod serve;
 mod status;
@@ -27,6 +28,7 @@ mod supervise;
 mod token;
 mod top;
 mod verify;
+mod versions;
 
 use crate::mesh::Mesh;
 use std::{path::PathBuf, process::ExitCode};
@@ -68,8 +70,12 @@ pub(crate) enum Command {
     Audit(audit::Args),
     /// Replace a module's children, losing no call
     Restart(restart::Args),
-    /// Have a node apply its configuration anew
-    Reload(Mesh),
+    /// Have a node, or one after another, apply its configuration anew
+    Reload(reload::Args),
+    /// Return a module to its previous version, on one node after another
+    Rollback(rollback::Args),
+    /// Show a module's active, previous and rejected versions on each node
+    Versions(versions::Args),
     /// Exit 0 if the node can be sent calls, else 1
     Health(Mesh),
     /// Load a tool, and show its throughput and latency
@@ -115,7 +121,9 @@ impl Command {
             Self::Logs(args) => logs::run(args).await,
             Self::Audit(args) => audit::run(args).await,
             Self::Restart(args) => restart::run(args).await,
-            Self::Reload(mesh) => reload::run(mesh).await,
+            Self::Reload(args) => reload::run(args).await,
+            Self::Rollback(args) => rollback::run(args).await,
+            Self::Versions(args) => versions::run(args).await,
             Self::Health(mesh) => health::run(mesh).await,
             Self::Bench(args) => bench::run(args).await,
             Self::Check(args) => check::run(&args),

@@ -5,7 +5,7 @@ use crate::{output, usage};
 use anyhow::Context;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -31,7 +31,15 @@ struct Example {
     name: &'static str,
     /// A call to try.
     call: &'static str,
+    /// The keys that say what a node runs and watches. They name no wrapper, so that the node can keep a copy.
+    launch: &'static str,
     files: &'static [(&'static str, &'static str)],
+}
+
+impl Example {
+    fn has(&self, file: &str) -> bool {
+        self.files.iter().any(|(name, _)| *name == file)
+    }
 }
 
 macro_rules! files {
@@ -46,12 +54,12 @@ fn example(language: Language) -> Example {
         Language::Rust => (
             "\"words\"",
             "count text='to be or not to be'",
-            files!("rust": ".gitignore", "Cargo.toml", "Cargo.lock", "run", "scenario.toml", "setup", "src/main.rs"),
+            files!("rust": ".gitignore", "Cargo.toml", "Cargo.lock", "rebuild", "run", "scenario.toml", "setup", "src/main.rs"),
         ),
         Language::Go => (
             "\"maildir\"",
             mail,
-            files!("go": ".gitignore", "go.mod", "go.sum", "main.go", "run", "scenario.toml", "setup"),
+            files!("go": ".gitignore", "go.mod", "go.sum", "main.go", "rebuild", "run", "scenario.toml", "setup"),
         ),
         Language::Python => (
             "\"shop\"",
@@ -65,7 +73,13 @@ fn example(language: Language) -> Example {
         ),
         Language::Sh => ("\"disk\"", "free path=/", files!("sh": "run", "scenario.toml")),
     };
-    Example { name, call, files }
+    let launch = match language {
+        Language::Rust | Language::Go => "command = \"bin/bundle\"",
+        Language::Python => "command = \".venv/bin/python\"\nargs = [\"server.py\"]\nwatch = [\"server.py\"]",
+        Language::Node => "command = \"node\"\nargs = [\"server.js\"]\nwatch = [\"server.js\"]",
+        Language::Sh => "command = \"./run\"",
+    };
+    Example { name, call, launch, files }
 }
 
 pub(super) fn run(Args { folder, lang }: &Args) -> Outcome {
@@ -85,18 +99,31 @@ pub(super) fn run(Args { folder, lang }: &Args) -> Outcome {
             Some((before, after)) => format!("{before}\"{name}\"{after}"),
             None => (*text).to_owned(),
         };
-        let path = folder.join(file);
-        let mode = fs::Permissions::from_mode(if text.starts_with("#!/") { 0o755 } else { 0o644 });
-        let written = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(&path, text));
-        written
-            .and_then(|()| fs::set_permissions(&path, mode))
-            .with_context(|| format!("cannot write {}", path.display()))?;
+        write(&folder.join(file), &text)?;
     }
-    let setup = if example.files.iter().any(|(file, _)| *file == "setup") { "  ./setup\n" } else { "" };
-    let call = example.call;
-    output::print(format!(
-        "Created {0}. Next:\n  cd {0}\n{setup}  mesh-tools inspect --call {call} -- ./run\n  mesh-tools verify scenario.toml\n  mesh-tools serve --name {name} -- ./run",
-        folder.display()
-    ))?;
+
+    let Example { launch, call, .. } = example;
+    let config = format!("[modules.{name}]\n{launch}\nprobation = \"2m\"\n");
+    write(&folder.join("mesh.toml"), &config)?;
+
+    let folder = folder.display();
+    let mut advice = vec![format!("Created {folder}, with this configuration in mesh.toml:\n\n{config}\nNext:")];
+    advice.push(format!("  cd {folder}"));
+    if example.has("setup") {
+        advice.push("  ./setup".to_owned());
+    }
+    advice.push(format!("  mesh-tools inspect --call {call} -- ./run"));
+    advice.push("  mesh-tools verify scenario.toml".to_owned());
+    advice.push("  mesh-tools serve --config mesh.toml\n".to_owned());
+
+    let condition = if example.has("rebuild") { "While ./rebuild runs beside it, the" } else { "The" };
+    advice.push(format!("{condition} node deploys each edit of the source, and rolls a bad one back."));
+    output::print(advice.join("\n"))?;
     verdict(true)
+}
+
+fn write(path: &Path, text: &str) -> anyhow::Result<()> {
+    let mode = fs::Permissions::from_mode(if text.starts_with("#!/") { 0o755 } else { 0o644 });
+    let written = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(path, text));
+    written.and_then(|()| fs::set_permissions(path, mode)).with_context(|| format!("cannot write {}", path.display()))
 }

@@ -30,6 +30,10 @@ pub(super) async fn run(mesh: Mesh) -> Outcome {
 
     for node in &nodes {
         for module in &node.modules {
+            if let Some(end) = &module.probation_ends {
+                let (name, end) = (&module.name, output::to_the_second(end));
+                output::print(output::plain(&format!("{name} on {} is on probation until {end}", node.node)))?;
+            }
             for warning in &module.warnings {
                 output::print(output::plain(&format!("warning: {} on {}: {warning}", module.name, node.node)))?;
             }

@@ -106,13 +106,15 @@ fn frame(nodes: &[NodeStatus], before: &[NodeStatus], trouble: &str) -> Vec<Stri
             rows.push((module.state, module.calls.saturating_sub(then.calls), row(&node.node, module, then, seconds)));
         }
     }
-    rows.sort_by_key(|(state, calls, _)| (*state != State::Failed, std::cmp::Reverse(*calls)));
+    rows.sort_by_key(|(state, calls, _)| {
+        (!matches!(state, State::Failed | State::Unhealthy), std::cmp::Reverse(*calls))
+    });
     let header = "MODULE,NODE,STATE,CALLS/S,ERRORS/S,MEAN,OPEN,QUEUED,MEMORY,UPTIME,LAUNCHES,LAST CAUSE";
     let table = output::table(header, rows.iter().map(|(.., row)| row.clone()));
     let mut table = table.lines();
     lines.extend([String::new(), table.next().unwrap_or_default().reverse().to_string()]);
     lines.extend(table.zip(&rows).map(|(line, (state, ..))| match state {
-        State::Failed => line.red().to_string(),
+        State::Failed | State::Unhealthy => line.red().to_string(),
         State::Starting => line.yellow().to_string(),
         _ => line.to_owned(),
     }));

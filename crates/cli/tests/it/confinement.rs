@@ -70,7 +70,7 @@ async fn prober(site: &Site, port: u16, keys: &str) -> (Node, String) {
 }
 
 /// False on a kernel that cannot enforce a sandbox, where all that is promised is a failed start.
-async fn can_sandbox() -> bool {
+pub(crate) async fn can_sandbox() -> bool {
     let (_bus, node) = shop(&[], "sandbox = {}").await;
     !node.entry("shop").await["error"].to_string().contains("cannot be enforced")
 }

@@ -68,6 +68,7 @@ mod topologies;
 mod trees;
 mod verify;
 mod verify_library;
+mod versions;
 mod warnings;
 
 use mesh_testkit::{Bus, Node, Site, module};
