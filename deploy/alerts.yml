@@ -20,12 +20,42 @@ groups:
       - alert: MeshModuleFailed
         expr: |
           max_over_time(mesh_module_state{state="failed"}[3m]) == 1
-          unless ignoring (state) max_over_time(mesh_module_state{state=~"ready|idle"}[3m]) == 1
+          unless ignoring (state) max_over_time(mesh_module_state{state=~"ready|idle|unhealthy"}[3m]) == 1
         for: 1m
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.module }} cannot start on {{ $labels.instance }}"
           description: "`mesh-tools status` gives the cause."
+
+      - alert: MeshModuleUnhealthy
+        expr: mesh_module_state{state="unhealthy"} == 1
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.module }} fails its health calls on {{ $labels.instance }}"
+          description: "`mesh-tools status` gives the cause."
+
+      - alert: MeshVersionRejected
+        expr: increase(mesh_versions_rejected_total[15m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "A new version of {{ $labels.module }} did not start on {{ $labels.instance }}"
+          description: "`mesh-tools versions {{ $labels.module }}` gives the cause."
+
+      - alert: MeshVersionRolledBack
+        expr: increase(mesh_rollbacks_total{cause="probation"}[15m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "A new version of {{ $labels.module }} failed its probation on {{ $labels.instance }}"
+          description: "`mesh-tools versions {{ $labels.module }}` gives the cause."
+
+      # Unlike the two before, this holds through a restart of the node.
+      - alert: MeshModuleBehind
+        expr: mesh_module_behind == 1
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.module }} still runs an older version than was deployed on {{ $labels.instance }}"
 
       - alert: MeshModuleCrashing
         expr: increase(mesh_exits_total[15m]) > 3
@@ -64,6 +94,13 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Events of {{ $labels.module }} on {{ $labels.instance }} are not reaching the bus"
+
+      - alert: MeshDeadLetters
+        expr: increase(mesh_dead_letters_total[15m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.module }} has given up on events on {{ $labels.instance }}"
+          description: "`mesh-tools events --dead` shows them, and with `--retry` tries them again."
 
       - alert: MeshAuditRecordsLost
         expr: increase(mesh_audit_records_lost_total[10m]) > 0
