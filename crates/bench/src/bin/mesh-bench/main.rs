@@ -4,6 +4,7 @@
 mod floor;
 mod gateway;
 mod load;
+mod probation;
 mod remote;
 mod rig;
 mod scale;
@@ -11,13 +12,14 @@ mod team;
 
 type Part = (&'static str, fn(&rig::Rig));
 
-const PARTS: [Part; 12] = [
+const PARTS: [Part; 13] = [
     ("floor", floor::compare),
     ("growth", floor::growth),
     ("gateway", gateway::run),
     ("remote", remote::run),
     ("names", team::names),
     ("callers", team::callers),
+    ("probation", probation::run),
     ("modules", scale::modules),
     ("replicas", scale::replicas),
     ("crashes", scale::crashes),

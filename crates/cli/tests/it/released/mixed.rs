@@ -77,6 +77,21 @@ async fn the_commands_of_one_version_operate_a_node_of_the_other() {
 
 #[tokio::test]
 #[ignore = "needs the released binary: ./dev compat"]
+async fn a_node_that_keeps_no_versions_is_restarted_with_the_others_and_stops_a_rollback_before_it_begins() {
+    let [[old, new], _] = both_ways();
+    let bus = jetstream().await;
+    let _nodes = (fleet(&old, &bus, "alpha").await, fleet(&new, &bus, "beta").await);
+    let operator = new.on(&bus);
+
+    assert_says(operator.cli(&words("restart shop")).await.ok(), &["on alpha", "on beta"]);
+    assert_says(operator.cli(&words("rollback shop")).await.failed(1), &["nothing was rolled back, since alpha"]);
+    let versions = operator.cli(&words("versions shop")).await;
+    assert_says(versions.failed(1), &["alpha cannot tell its versions"]);
+    assert_says(versions.stdout, &["beta", "active"]);
+}
+
+#[tokio::test]
+#[ignore = "needs the released binary: ./dev compat"]
 async fn the_gateway_of_one_version_lists_calls_and_follows_a_node_of_the_other() {
     for [serving, offering] in both_ways() {
         let bus = jetstream().await;
