@@ -1,11 +1,12 @@
 //! What the commands share that change one node after another.
 
 use crate::output;
-use anyhow::bail;
-use mesh_client::Client;
+use anyhow::{Context, bail, ensure};
+use mesh_client::operate::NodeStatus;
+use mesh_client::{Client, State};
 use mesh_protocol::VERSIONS_FEATURE;
 use mesh_protocol::control::ServedVersion;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 const POLL: Duration = Duration::from_millis(500);
 
@@ -14,33 +15,44 @@ pub(crate) fn stopped_before(error: anyhow::Error, rest: &[String]) -> anyhow::E
     if rest.is_empty() { error } else { error.context(format!("stopped before {}", output::joined(rest))) }
 }
 
-/// After a swap: waits until the module's version has passed its probation, if it has one.
-pub(crate) async fn await_probation(client: &Client, name: &str, module: &str) -> anyhow::Result<()> {
-    let node = client.node(name);
+pub(crate) async fn status_before(client: &Client, node: &str) -> anyhow::Result<NodeStatus> {
+    client.node(node).status().await.with_context(|| format!("{node} does not answer"))
+}
+
+/// After a swap: waits until the module's version has passed its probation, if it has one. `before` is the node's
+/// status from before the swap, since a bad version may be gone again by the first look.
+pub(crate) async fn await_probation(client: &Client, before: &NodeStatus, module: &str) -> anyhow::Result<()> {
+    if !before.features.iter().any(|feature| feature == VERSIONS_FEATURE) {
+        return Ok(());
+    }
+    let (name, node) = (&before.node, client.node(&before.node));
+    let rollbacks = before.modules.iter().find(|row| row.name == module).map_or(0, |row| row.rollbacks);
+
     let mut has_told = false;
     loop {
-        let status = node.status().await?;
-        if !status.features.iter().any(|feature| feature == VERSIONS_FEATURE) {
-            return Ok(());
+        let Some(row) = node.status().await?.modules.into_iter().find(|row| row.name == module) else { return Ok(()) };
+        let cause = output::joined(&row.last_cause);
+        if row.rollbacks > rollbacks {
+            bail!("{module} was rolled back on {name}: {cause}");
         }
 
-        let row = status.modules.into_iter().find(|row| row.name == module);
-        let Some(end) = row.and_then(|row| row.probation_ends) else { break };
+        let Some(end) = &row.probation_ends else {
+            let is_proven = node.versions(module).await?.active.is_none_or(|active| active.proven);
+            ensure!(is_proven, "{module} has not passed its probation on {name}: {cause}");
+            return Ok(());
+        };
+
+        // The probation of a version that is never healthy has no end.
+        let is_over = humantime::parse_rfc3339(end).is_ok_and(|end| end <= SystemTime::now());
+        if is_over && matches!(row.state, State::Unhealthy | State::Failed) {
+            bail!("{module} has not passed its probation on {name}: {cause}");
+        }
         if !std::mem::replace(&mut has_told, true) {
-            let end = output::to_the_second(&end);
+            let end = output::to_the_second(end);
             tracing::info!(target: "mesh", "{module} is on probation on {name} until {end}; waiting for that");
         }
         tokio::time::sleep(POLL).await;
     }
-
-    let versions = node.versions(module).await?;
-    if let Some(rejected) = versions.rejected.iter().find(|rejected| rejected.held && rejected.reason == "probation") {
-        bail!("{module} was rolled back on {name}: {}", rejected.cause);
-    }
-    if versions.active.is_some_and(|active| !active.proven) {
-        bail!("{module} has not passed its probation on {name}; `mesh-tools status` says why");
-    }
-    Ok(())
 }
 
 /// For a message.

@@ -78,10 +78,10 @@ impl Node<'_> {
         self.ask("versions", about(module), READING).await
     }
 
-    /// Returns a module to its previous version, and waits until that serves.
+    /// Returns a module to its previous version, and waits until that serves. `from` is the id of the one to leave.
     #[doc(hidden)]
-    pub async fn roll_back(&self, module: &str) -> Result<ModuleVersions, Error> {
-        self.ask("rollback", about(module), SLOW).await
+    pub async fn roll_back(&self, module: &str, from: Option<String>) -> Result<ModuleVersions, Error> {
+        self.ask("rollback", ControlRequest { id: from, ..about(module) }, SLOW).await
     }
 
     /// Has it read its configuration again, and waits until the difference is applied.

@@ -3,6 +3,7 @@
 mod server;
 
 pub use server::{OAuth, Pem, Server, is_below, is_loopback, secret_forms};
+pub(crate) use server::{SECRET_FROM, secrets_in};
 
 use std::collections::BTreeMap;
 use std::fmt;

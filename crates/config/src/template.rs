@@ -161,6 +161,16 @@ impl Template {
         self.0.iter().map(source).collect()
     }
 
+    /// What stands in it beside its references, and in their defaults.
+    pub(crate) fn own_text(&self) -> String {
+        let text = |part: &Part| match part {
+            Part::Text(text) => text.clone(),
+            Part::Variable(_, Some(default)) => default.own_text(),
+            Part::Home | Part::Variable(_, None) | Part::File(_) => String::new(),
+        };
+        self.0.iter().map(text).collect()
+    }
+
     /// The text, if it holds no reference.
     pub(crate) fn as_literal(&self) -> Option<&str> {
         if let [Part::Text(text)] = self.0.as_slice() { Some(text) } else { None }

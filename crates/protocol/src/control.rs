@@ -20,7 +20,8 @@ pub struct ControlRequest {
     pub after: u64,
     /// For `retry` and `drop`: the dead letter's number in its stream.
     pub sequence: u64,
-    /// For `retry` and `drop`: if given, the letter must be of an event with this id.
+    /// For `retry` and `drop`: if given, the letter must be of an event with this id. For `rollback`: if given,
+    /// the active version must have it.
     pub id: Option<String>,
     /// For `restart`: run the version on disk even if an operator has rolled it back.
     pub retry: bool,
@@ -113,6 +114,9 @@ pub struct ModuleStatus {
     /// Settings that name a tool or a seat which the bundle does not list.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
+    /// How often it has returned to its previous version since it was added to the node.
+    #[serde(default)]
+    pub rollbacks: u64,
     /// While its version is on probation: the earliest that this can end, in RFC 3339.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub probation_ends: Option<String>,

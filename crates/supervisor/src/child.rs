@@ -74,7 +74,14 @@ impl ChildTask {
         };
 
         match launched {
-            Ok((Launched::Process(transport, slot), prepared)) => self.supervise(transport, slot, prepared, omit).await,
+            Ok((Launched::Process(transport, slot), mut prepared)) => {
+                let mirror = prepared.mirror.take();
+                let omit_next = self.supervise(transport, slot, prepared, omit).await;
+                if let Some(mirror) = mirror {
+                    Box::pin(mirror.remove()).await;
+                }
+                omit_next
+            }
             Ok((Launched::Remote(link), prepared)) => {
                 Box::pin(self.supervise_session(link, prepared)).await;
                 None

@@ -19,6 +19,8 @@ pub(crate) type Requester = oneshot::Sender<Result<(), String>>;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Occasion {
     NewFiles,
+    /// Only its secrets are to change.
+    NewSecrets,
     Reload,
     Restart,
     /// A restart that also ends an operator's rollback.
@@ -36,8 +38,11 @@ pub(crate) enum Command {
         occasion: Occasion,
         outcome: Requester,
     },
-    /// Return to the previous version.
-    RollBack(Requester),
+    /// Return to the previous version. `from` is the start of the id that the operator takes for the active one's.
+    RollBack {
+        from: Option<String>,
+        outcome: Requester,
+    },
     /// The stored history, and the release on disk if the history bars any.
     Recalled(Result<History, String>, Option<Arc<Release>>),
     /// From the task with this id: the release that the candidate would run.

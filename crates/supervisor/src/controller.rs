@@ -24,10 +24,12 @@ use crate::status::Status;
 use crate::version::Versions;
 use boot::Boot;
 use causes::Causes;
+use mesh_config::ModuleConfig;
 use mesh_mcp::Listing;
 use probation::OnProbation;
 use releases::Releases;
 use rollback::Rollback;
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use tokio::sync::{mpsc, watch};
@@ -47,6 +49,10 @@ pub(crate) struct Controller {
     probation: Option<Box<OnProbation>>,
     /// The candidate is the previous version.
     rollback: Option<Rollback>,
+    /// The settings under which the version on disk was rolled back, or last found to be that one.
+    held_back: Option<Arc<ModuleConfig>>,
+    /// The children that have begun to serve last were a candidate's, and no mere relaunch.
+    has_promoted: bool,
     health: Health,
     watches: Watches,
     secrets: SecretWatch,
@@ -55,7 +61,7 @@ pub(crate) struct Controller {
     /// old version has not been stopped yet, or the start of a caller's child.
     examination: Option<AbortHandle>,
     /// Changes that wait for the history to be read, or for a rollback to end.
-    deferred: Vec<Command>,
+    deferred: VecDeque<Command>,
     /// Those who asked for the candidate, and wait to hear how it went.
     requesters: Vec<Requester>,
     /// What they are to be told, once the status shows it.
@@ -96,12 +102,14 @@ impl Controller {
             releases: Releases::default(),
             probation: None,
             rollback: None,
+            held_back: None,
+            has_promoted: false,
             health: Health::default(),
             watches: Watches::default(),
             secrets: SecretWatch::default(),
             causes: Causes::default(),
             examination: None,
-            deferred: Vec::new(),
+            deferred: VecDeque::new(),
             requesters: Vec::new(),
             outcome: None,
             active_files_changed: false,
@@ -122,6 +130,14 @@ impl Controller {
         self.settle();
 
         while !self.status.borrow().over {
+            if !self.defers_changes()
+                && let Some(command) = self.deferred.pop_front()
+            {
+                self.handle(command);
+                self.settle();
+                continue;
+            }
+
             let deadlines =
                 [self.pool.deadline(self.idle_timeout()), self.probation_deadline(), self.relaunch_deadline()];
             let deadline = deadlines.into_iter().flatten().min();
@@ -143,11 +159,13 @@ impl Controller {
             // These are for a caller's pool.
             Command::Retire | Command::FilesKept => {}
 
-            Command::Replace { .. } | Command::RollBack(_) | Command::FilesChanged(_) if self.defers_changes() => {
-                self.deferred.push(command);
+            // One that came on top of another would go back two versions.
+            Command::RollBack { outcome, .. } if self.rollback.is_some() => self.requesters.push(outcome),
+            Command::Replace { .. } | Command::RollBack { .. } | Command::FilesChanged(_) if self.defers_changes() => {
+                self.deferred.push_back(command);
             }
             Command::Replace { config, occasion, outcome } => self.replace(config, occasion, outcome),
-            Command::RollBack(requester) => self.roll_back_by_hand(requester),
+            Command::RollBack { from, outcome } => self.roll_back_by_hand(from.as_deref(), outcome),
             Command::FilesChanged(version) => {
                 if let Some(version) = version.upgrade() {
                     self.files_changed(version);
@@ -185,9 +203,13 @@ impl Controller {
         self.callers.halt(why);
     }
 
-    /// An unhealthy module gets no calls, and only a child that runs can show that it has recovered.
+    /// Only a child that runs can pass a health call.
     fn idle_timeout(&self) -> Option<Duration> {
-        self.versions.active().config().idle_timeout.filter(|_| self.health.cause().is_none())
+        self.versions
+            .active()
+            .config()
+            .idle_timeout
+            .filter(|_| self.health.cause().is_none() && !self.awaits_health_on_probation())
     }
 
     fn is_down(&self) -> bool {
@@ -198,7 +220,7 @@ impl Controller {
     fn settle(&mut self) {
         self.advance_pool();
         if self.boot != Boot::ReadingHistory && self.halted.is_none() {
-            // A version that has crashed on probation is not launched again for the calls that wait.
+            // The verdicts come before `meet_demand`, which would launch a version that has just crashed again.
             self.judge_health();
             self.judge_probation();
             self.relaunch_unhealthy();
@@ -214,11 +236,6 @@ impl Controller {
                 let _ = requester.send(outcome.clone());
             }
         }
-        if !self.defers_changes() {
-            for command in std::mem::take(&mut self.deferred) {
-                self.shared.send(command);
-            }
-        }
     }
 
     fn advance_pool(&mut self) {
@@ -226,7 +243,8 @@ impl Controller {
             let to_launch = self.starting_candidate().unwrap_or(self.versions.running()).clone();
             match self.pool.advance(&to_launch) {
                 Some(PoolEvent::Serving { pid, listing, found }) => self.serving(pid, listing, found),
-                Some(PoolEvent::Swapped) => self.swapped(),
+                Some(PoolEvent::Swapped) if self.has_promoted => self.swapped(),
+                Some(PoolEvent::Swapped) => {}
                 Some(PoolEvent::SwapFailed) => self.swap_failed(),
                 Some(PoolEvent::StartFailed) => self.start_failed(),
                 None => return,

@@ -105,6 +105,8 @@ pub(crate) struct Dispatcher {
     listing_while_idle: Option<Arc<Listing>>,
     /// Why no call can be served now.
     refusal: Option<String>,
+    /// Children that are launched now run a version that is being rolled back.
+    suspends_new_children: bool,
     /// Whether the next call must ask for children.
     lacks_children: bool,
     /// No call, task or subscription expires before this.
@@ -130,6 +132,7 @@ impl Dispatcher {
             affinities: Affinities::default(),
             listing_while_idle: None,
             refusal: None,
+            suspends_new_children: false,
             lacks_children: false,
             next_deadline: None,
             outputs: Vec::new(),

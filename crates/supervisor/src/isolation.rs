@@ -67,8 +67,8 @@ pub(crate) struct CallerPools {
     is_on: AtomicBool,
     table: Mutex<Table>,
     one_has_ended: Notify,
-    /// The controller has decided which version the module begins with.
-    has_booted: watch::Sender<bool>,
+    /// False while the version in force may be one that is not to run: at the start, and during a rollback.
+    may_launch: watch::Sender<bool>,
 }
 
 struct Table {
@@ -138,8 +138,8 @@ impl CallerPools {
             launches: 0,
             is_halted: false,
         };
-        let has_booted = watch::Sender::new(false);
-        Arc::new(Self { shared, is_on, table: Mutex::new(table), one_has_ended: Notify::new(), has_booted })
+        let may_launch = watch::Sender::new(false);
+        Arc::new(Self { shared, is_on, table: Mutex::new(table), one_has_ended: Notify::new(), may_launch })
     }
 
     /// The pool that a call goes to; `None` for the module's own.
@@ -267,6 +267,7 @@ impl CallerPools {
         table.version = version;
         table.epoch += 1;
         table.first_listing = listing;
+        self.may_launch.send_replace(true);
 
         let pools: Vec<_> = table.pools.values().cloned().collect();
         if keeps_keys {
@@ -282,7 +283,16 @@ impl CallerPools {
 
     /// Lets the pools launch children.
     pub(crate) fn note_booted(&self) {
-        self.has_booted.send_replace(true);
+        self.may_launch.send_replace(true);
+    }
+
+    /// Has all calls wait until their pool follows another version, or lets them go on.
+    pub(crate) fn set_suspended(&self, is_suspended: bool) {
+        self.may_launch.send_replace(!is_suspended);
+        let pools: Vec<_> = self.table.lock().pools.values().cloned().collect();
+        for pool in pools {
+            pool.dispatcher.with(|dispatcher| dispatcher.set_suspended(is_suspended));
+        }
     }
 
     /// Has every later child run the kept files of the version in force. No child is replaced for that.

@@ -175,11 +175,11 @@ impl Module {
         outcome_of(told)
     }
 
-    /// Returns to the previous version, until there is a new one.
+    /// Returns to the previous version, until there is a new one. `from` is the id of the version to leave, if known.
     #[doc(hidden)]
-    pub async fn roll_back(&self) -> Result<(), String> {
+    pub async fn roll_back(&self, from: Option<String>) -> Result<(), String> {
         let (outcome, told) = oneshot::channel();
-        self.shared.send(Command::RollBack(outcome));
+        self.shared.send(Command::RollBack { from, outcome });
         outcome_of(told).await?;
 
         let flushed = self.shared.archive.flush().await;

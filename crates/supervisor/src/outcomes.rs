@@ -1,10 +1,8 @@
 //! Counts how the calls to a module with `probation` end, for its version in force. Any other module pays one flag.
 
 use crate::probation::{Probation, Tally};
-use mesh_mcp::Listing;
 use mesh_protocol::{CallRecord, ErrorKind, Method};
 use parking_lot::Mutex;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
 
@@ -24,7 +22,7 @@ enum Stage {
     /// For the next version to be compared with.
     Proven(Tally),
     /// With the tools of the version before.
-    OnProbation(Probation, Option<Arc<Listing>>),
+    OnProbation(Probation, Vec<String>),
 }
 
 impl Outcomes {
@@ -41,8 +39,8 @@ impl Outcomes {
         let has_failed = match (record.failure, &counting.stage) {
             (None, _) => false,
             (Some((ErrorKind::ToolError | ErrorKind::Exited | ErrorKind::Timeout, _)), _) => true,
-            (Some((ErrorKind::UnknownTool, _)), Stage::OnProbation(_, Some(before)))
-                if before.tools.iter().any(|tool| tool.name == record.tool) =>
+            (Some((ErrorKind::UnknownTool, _)), Stage::OnProbation(_, before))
+                if before.iter().any(|tool| tool == record.tool) =>
             {
                 true
             }
@@ -68,27 +66,34 @@ impl Outcomes {
         }
     }
 
-    /// `tools_before` are those of the version that is replaced.
-    pub(crate) fn begin_probation(&self, tools_before: Option<Arc<Listing>>) {
+    /// `tools_before` are those of the version that is replaced. If that was on probation itself, the new one is
+    /// compared with the last that was not.
+    pub(crate) fn begin_probation(&self, tools_before: Vec<String>) {
         self.set_on(true);
-        self.change(true, |before, now| Stage::OnProbation(Probation::new(before, now), tools_before));
+        self.change(|stage, now| match stage {
+            Stage::Proven(before) => Stage::OnProbation(Probation::new(before, now), tools_before),
+            Stage::OnProbation(earlier, tools) => Stage::OnProbation(earlier.next(now), tools),
+        });
     }
 
-    /// Goes on counting for the new version if that `stays`, else for the one before it.
-    pub(crate) fn end_probation(&self, stays: bool) {
-        self.change(stays, |tally, _| Stage::Proven(tally));
+    pub(crate) fn end_probation(&self, has_passed: bool) {
+        self.change(|stage, _| match stage {
+            Stage::OnProbation(probation, _) => Stage::Proven(probation.end(has_passed)),
+            proven => proven,
+        });
     }
 
-    fn change(&self, latest_stays: bool, next: impl FnOnce(Tally, Instant) -> Stage) {
+    fn change(&self, next: impl FnOnce(Stage, Instant) -> Stage) {
         let mut counting = self.counting.lock();
-        let Some(earlier) = counting.take() else { return };
-
-        let tally = match earlier.stage {
-            Stage::Proven(tally) => tally,
-            Stage::OnProbation(probation, _) => probation.end(latest_stays),
-        };
         let now = Instant::now();
-        *counting = Some(Box::new(Counting { since: now, stage: next(tally, now) }));
+        *counting = counting.take().map(|earlier| Box::new(Counting { since: now, stage: next(earlier.stage, now) }));
+    }
+
+    /// A tool that the settings now keep off the mesh is not one that the version has lost.
+    pub(crate) fn retain_tools(&self, is_exposed: impl Fn(&str) -> bool) {
+        if let Some(Counting { stage: Stage::OnProbation(_, tools), .. }) = self.counting.lock().as_deref_mut() {
+            tools.retain(|tool| is_exposed(tool));
+        }
     }
 
     /// `None` unless a version is on probation.

@@ -32,8 +32,8 @@ pub(crate) struct Prepared {
     pub(crate) untested: Option<Inputs>,
     /// What its tools are stored under, if the module is lazy.
     pub(crate) tools_key: Option<String>,
-    /// The folder that it runs from, which lasts as long as this does.
-    _mirror: Option<Mirror>,
+    /// The folder that a kept release's copies run from.
+    pub(crate) mirror: Option<Mirror>,
 }
 
 pub(crate) async fn prepare(
@@ -135,10 +135,7 @@ async fn restore(
     release: &Arc<Release>,
     prepared: &mut Prepared,
 ) -> Result<Arc<Resolved>, LaunchError> {
-    if !release.fits(version.general().unwrap_or(version).config()) {
-        let why = release.config().err().unwrap_or_else(|| "its settings no longer mean what they did".to_owned());
-        return Err(LaunchError::NotKept(why));
-    }
+    release.config_under(version.general().unwrap_or(version).config()).map_err(LaunchError::NotKept)?;
 
     let (shared, version, release) = (shared.clone(), version.clone(), release.clone());
     let (resolved, restored) = with_files(move |files| {
@@ -149,7 +146,7 @@ async fn restore(
     .await??;
 
     prepared.verified = Some(restored.in_place);
-    prepared._mirror = restored.mirror;
+    prepared.mirror = restored.mirror;
     Ok(resolved.into())
 }
 

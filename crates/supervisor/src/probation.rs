@@ -33,6 +33,8 @@ const LONGEST_WAIT: Duration = Duration::from_secs(3);
 /// A version that has had that many successes itself is given twice as long, within these bounds. Any lull among good
 /// callers during a flood would otherwise undo it.
 const WAIT_ONCE_WORKING: RangeInclusive<Duration> = LONGEST_WAIT..=Duration::from_secs(30);
+/// One that has had any success is given the time for this many, so that a slow caller can come again.
+const SLOW_SUCCESSES_AWAITED: f64 = 4.0;
 /// They have if they come at less than this share of their old pace.
 const DRIED_UP: f64 = 0.25;
 
@@ -61,7 +63,16 @@ struct Drought {
 
 impl Probation {
     pub(crate) fn new(before: Tally, now: Instant) -> Self {
-        Self { pace_before: before.pace(now), before, now: Tally::new(now), successes: 0, drought: None, verdict: None }
+        Self::at_pace(before.pace(now), before, now)
+    }
+
+    /// For a version that replaces this one. It is compared with the same, since this one may be bad.
+    pub(crate) fn next(self, now: Instant) -> Self {
+        Self::at_pace(self.pace_before, self.before, now)
+    }
+
+    fn at_pace(pace_before: f64, before: Tally, now: Instant) -> Self {
+        Self { pace_before, before, now: Tally::new(now), successes: 0, drought: None, verdict: None }
     }
 
     /// Counts a call. Says whether [`Probation::verdict`] or [`Probation::deadline`] has changed.
@@ -113,7 +124,12 @@ impl Probation {
         }
     }
 
-    /// The calls of the version that stays: the new one if it has passed, else the one before.
+    /// Whether more calls may yet show that it is bad: it has had no success, or nearly all fail of late.
+    pub(crate) fn is_in_doubt(&self, has_open_calls: bool) -> bool {
+        self.deadline().is_some() || (self.successes == 0 && (has_open_calls || self.now.all().calls > 0))
+    }
+
+    /// The calls that a later version is compared with: those of this one only if it has passed.
     pub(crate) fn end(self, has_passed: bool) -> Tally {
         if has_passed { self.now } else { self.before }
     }
@@ -161,13 +177,17 @@ impl Probation {
         let has_worked = f64::from(self.successes) >= SUCCESSES_AWAITED;
         let pace = if has_worked { self.now.pace(now) } else { self.pace_before };
 
-        let wait = if pace * LONGEST_WAIT.as_secs_f64() < 1.0 {
+        let time_for = |successes: f64| Duration::from_secs_f64(successes / pace);
+        let wait = if pace == 0.0 {
             Duration::ZERO
         } else if has_worked {
-            let wait = Duration::from_secs_f64(2.0 * SUCCESSES_AWAITED / pace);
-            wait.clamp(*WAIT_ONCE_WORKING.start(), *WAIT_ONCE_WORKING.end())
+            time_for(2.0 * SUCCESSES_AWAITED).clamp(*WAIT_ONCE_WORKING.start(), *WAIT_ONCE_WORKING.end())
+        } else if time_for(SLOW_SUCCESSES_AWAITED) > LONGEST_WAIT && self.successes > 0 {
+            time_for(SLOW_SUCCESSES_AWAITED).min(*WAIT_ONCE_WORKING.end())
+        } else if time_for(1.0) > LONGEST_WAIT {
+            Duration::ZERO
         } else {
-            Duration::from_secs_f64(SUCCESSES_AWAITED / pace).min(LONGEST_WAIT)
+            time_for(SUCCESSES_AWAITED).min(LONGEST_WAIT)
         };
         Drought { since: now, pace, wait, successes: 0, was_judged: false }
     }

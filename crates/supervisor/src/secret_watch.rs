@@ -9,15 +9,15 @@ use std::sync::Arc;
 use tokio::sync::Notify;
 use tokio::task::AbortHandle;
 
-/// Each field but the first is a digest of the files' contents.
 #[derive(Default)]
 pub(crate) struct SecretWatch {
     /// With `watch_secrets`: the version whose files a task reads after each change.
     watching: Option<(Arc<Version>, AbortHandle)>,
+    /// A digest of the files as the children were given them.
     in_use: Option<String>,
-    /// What a swap has last been begun for.
+    /// The digest that a swap was last begun for, which may have failed.
     tried: Option<String>,
-    /// Until it has been acted on.
+    /// The latest digest, until it has been acted on.
     on_disk: Option<String>,
 }
 

@@ -42,6 +42,9 @@ pub struct Status {
     /// What runs is older than the files or the settings that are asked for.
     #[doc(hidden)]
     pub is_behind: bool,
+    /// The settings that are asked for are those of a version that was rolled back.
+    #[doc(hidden)]
+    pub is_held_back: bool,
     /// The earliest that the active version's probation can end, while it is on probation.
     #[doc(hidden)]
     pub probation_ends: Option<SystemTime>,
@@ -79,6 +82,7 @@ impl Status {
             callers: Arc::default(),
             unhealthy: None,
             is_behind: false,
+            is_held_back: false,
             probation_ends: None,
             history: Arc::default(),
             processes: Vec::new(),
@@ -96,12 +100,6 @@ impl Status {
         self.processes.iter().map(|process| process.usage().memory).sum()
     }
 
-    /// Whether it runs an earlier version since a rollback.
-    #[doc(hidden)]
-    pub fn is_rolled_back(&self) -> bool {
-        self.history.barred().next().is_some()
-    }
-
     pub(crate) fn same_as(&self, other: &Self) -> bool {
         self.state == other.state
             && Arc::ptr_eq(&self.config, &other.config)
@@ -116,6 +114,7 @@ impl Status {
             && self.callers == other.callers
             && self.unhealthy == other.unhealthy
             && self.is_behind == other.is_behind
+            && self.is_held_back == other.is_held_back
             && self.probation_ends == other.probation_ends
             && Arc::ptr_eq(&self.history, &other.history)
             && self.over == other.over

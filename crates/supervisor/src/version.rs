@@ -85,15 +85,10 @@ impl Version {
         Arc::new(Self { config, general: None, kept: None })
     }
 
-    /// One that runs the files of an earlier release. It cannot be launched unless the settings [fit](Release::fits).
-    pub(crate) fn keeping(config: Arc<ModuleConfig>, release: Arc<Release>) -> Arc<Self> {
-        Arc::new(Self { config, general: None, kept: Some(release) })
-    }
-
-    /// An earlier release, with the `current` settings if those run the same code, and else with its own.
+    /// One that runs an earlier release under the `current` settings. If that cannot be, its launch says why.
     pub(crate) fn returning_to(release: &Arc<Release>, current: &Arc<ModuleConfig>) -> Arc<Self> {
-        let own = if release.fits(current) { None } else { release.config_with_secrets_of(current) };
-        Self::keeping(own.unwrap_or_else(|| current.clone()), release.clone())
+        let config = release.config_under(current).unwrap_or_else(|_| current.clone());
+        Arc::new(Self { config, general: None, kept: Some(release.clone()) })
     }
 
     pub(crate) fn kept(&self) -> Option<&Arc<Release>> {

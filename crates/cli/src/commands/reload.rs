@@ -3,7 +3,7 @@
 use super::{Outcome, verdict};
 use crate::mesh::{Mesh, catalogues};
 use crate::output::{self, joined, print};
-use crate::rollout::{await_probation, stopped_before};
+use crate::rollout::{await_probation, status_before, stopped_before};
 use anyhow::{Context, anyhow};
 use mesh_client::Client;
 use mesh_client::operate::Reloaded;
@@ -49,7 +49,9 @@ async fn reload_each(client: &Client, nodes: &[String], args: &Args) -> Outcome 
     for (index, node) in nodes.iter().enumerate() {
         let rest = &nodes[index + 1..];
         let stop = |error| stopped_before(error, rest);
+        let waits = !rest.is_empty() && !args.no_wait;
 
+        let before = if waits { Some(status_before(client, node).await.map_err(stop)?) } else { None };
         let report = reload(client, node).await.map_err(stop)?;
         if args.mesh.json {
             let mut row = serde_json::to_value(&report)?;
@@ -62,9 +64,9 @@ async fn reload_each(client: &Client, nodes: &[String], args: &Args) -> Outcome 
             return Err(stop(anyhow!("{} failed on {node}", joined(report.failed.keys()))));
         }
 
-        if !rest.is_empty() && !args.no_wait {
+        if let Some(before) = &before {
             for module in report.changed.iter().chain(&report.added) {
-                await_probation(client, node, module).await.map_err(stop)?;
+                await_probation(client, before, module).await.map_err(stop)?;
             }
         }
     }

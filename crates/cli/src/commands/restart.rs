@@ -1,7 +1,7 @@
 //! `mesh-tools restart`
 
 use super::{Outcome, verdict};
-use crate::rollout::{await_probation, stopped_before};
+use crate::rollout::{await_probation, status_before, stopped_before};
 use crate::{mesh::Mesh, output};
 use anyhow::Context;
 use mesh_client::Client;
@@ -26,9 +26,13 @@ pub(super) async fn run(args: Args) -> Outcome {
 
     for (index, node) in nodes.iter().enumerate() {
         let rest = &nodes[index + 1..];
-        restart(&client, node, &args).await.map_err(|error| stopped_before(error, rest))?;
-        if !rest.is_empty() && !args.no_wait {
-            await_probation(&client, node, &args.module).await.map_err(|error| stopped_before(error, rest))?;
+        let stop = |error| stopped_before(error, rest);
+        let waits = !rest.is_empty() && !args.no_wait;
+
+        let before = if waits { Some(status_before(&client, node).await.map_err(stop)?) } else { None };
+        restart(&client, node, &args).await.map_err(stop)?;
+        if let Some(before) = before {
+            await_probation(&client, &before, &args.module).await.map_err(stop)?;
         }
     }
     verdict(true)

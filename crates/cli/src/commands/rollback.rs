@@ -35,7 +35,8 @@ pub(super) async fn run(Args { module, mesh }: Args) -> Outcome {
             is_complete = false;
             continue;
         } else {
-            let rolled_back = client.node(node).roll_back(&module).await;
+            let from = before.active.as_ref().map(|active| active.id.clone());
+            let rolled_back = client.node(node).roll_back(&module, from).await;
             let rolled_back = rolled_back.with_context(|| format!("{module} was not rolled back on {node}"));
             ("rolled back", rolled_back.map_err(|error| stopped_before(error, &nodes[index + 1..]))?)
         };
@@ -56,19 +57,26 @@ pub(super) async fn run(Args { module, mesh }: Args) -> Outcome {
 /// their version.
 fn already_there(fleet: &[ModuleVersions]) -> Vec<bool> {
     let active = |node: &ModuleVersions| node.active.as_ref().map(|version| version.id.clone());
-    let previous = |node: &ModuleVersions| node.previous.as_ref().map(|version| version.id.clone());
     let is_rolled_back = |node: &ModuleVersions| node.rejected.iter().any(|rejected| rejected.held);
 
     let is_there = |node: &ModuleVersions| {
-        if active(node).is_some() && fleet.iter().any(|other| previous(other) == active(node)) {
+        if fleet.iter().any(|other| returns_to(other, node)) {
             return true;
         }
 
-        // Nodes whose paths differ give one version different ids.
         let others: Vec<_> = fleet.iter().filter(|other| !is_rolled_back(other)).collect();
         is_rolled_back(node) && !others.is_empty() && others.iter().all(|other| active(other) != active(node))
     };
     fleet.iter().map(is_there).collect()
+}
+
+/// Whether the previous version of one node is the active one of the `other`. Nodes whose paths differ give one version
+/// different ids, so labels count too, if they tell that node's two versions apart.
+fn returns_to(node: &ModuleVersions, other: &ModuleVersions) -> bool {
+    let (Some(active), Some(previous), Some(others)) = (&node.active, &node.previous, &other.active) else {
+        return false;
+    };
+    previous.id == others.id || (previous.version != active.version && previous.version == others.version)
 }
 
 #[cfg(test)]
@@ -82,6 +90,11 @@ mod tests {
         serde_json::from_value(versions).unwrap()
     }
 
+    fn labelled(name: &str, active: &str, previous: &str) -> ModuleVersions {
+        let version = |label| json!({"id": format!("{name}{label}"), "version": label});
+        serde_json::from_value(json!({"active": version(active), "previous": version(previous)})).unwrap()
+    }
+
     #[test]
     fn a_node_that_is_where_the_others_are_going_is_left_alone() {
         let cases = [
@@ -90,6 +103,8 @@ mod tests {
             ("a rollout that stopped", [node("3", "2", false), node("2", "1", false)], [false, true]),
             ("a rollback that stopped", [node("2", "1", true), node("3", "2", false)], [true, false]),
             ("the same, with other ids", [node("a2", "a1", true), node("b3", "b2", false)], [true, false]),
+            ("a rollout with other ids", [labelled("a", "3", "2"), labelled("b", "2", "1")], [false, true]),
+            ("alike, with other ids", [labelled("a", "3", "2"), labelled("b", "3", "2")], [false, false]),
             ("one has tried a later version", [node("2", "1", true), node("2", "1", false)], [false, false]),
         ];
         for (case, fleet, expected) in cases {

@@ -1,15 +1,15 @@
-//! A module's settings in a form that can be stored, so that an earlier version can be run after its file has changed.
-//!
-//! Secrets are left out, and come from the settings of the day, as those in files and variables do.
+//! The settings that say how a module is started, in a form that can be stored, so that an earlier version can be run
+//! after its file has changed. All other settings, and with them whatever confines it, are always those of the day.
+
+mod secrets;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::ModuleConfig;
 use crate::document::{self, Table};
@@ -18,11 +18,12 @@ use crate::launch::Withheld;
 use crate::section::Section;
 use crate::template::Template;
 use crate::{ConfigError, keys, overrides};
+use secrets::Secret;
 
-/// The tables in which a value may be a secret.
-const WITH_SECRETS: [&str; 4] = ["env", "headers", "bus", "oauth"];
+const STARTING_KEYS: [&str; 12] =
+    ["command", "args", "cwd", "env", "env_file", "ready", "url", "headers", "oauth", "tls", "transport", "stateless"];
 
-/// A module's table, as JSON. It takes no part in comparisons, since two spellings of a setting are the same setting.
+/// A module's [`Source`], as JSON. It takes no part in comparisons, since two spellings of a setting are the same setting.
 #[derive(Clone, Default)]
 pub(super) struct Written(Arc<str>);
 
@@ -40,11 +41,10 @@ impl fmt::Debug for Written {
     }
 }
 
-/// What a module's settings can be read from again. It is stored, so a later release must be able to read it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// What a module's settings were read from.
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-#[doc(hidden)]
-pub struct Definition {
+struct Source {
     /// Relative paths start at its folder.
     file: PathBuf,
     table: Map<String, Value>,
@@ -54,22 +54,36 @@ pub struct Definition {
     /// The command line, if it was typed at a shell.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     argv: Vec<String>,
-    seat_lease: Duration,
+}
+
+/// How a version was started. It is stored, so a later release must be able to read it.
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[doc(hidden)]
+pub struct Definition {
+    /// With only the keys that say how it is started, and without their secrets.
+    source: Source,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    secrets: Vec<Secret>,
     /// The values of the variables in `command`, `args` and `cwd`.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     variables: BTreeMap<String, String>,
     /// The variables that the bundle must not inherit.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     withheld: BTreeSet<String>,
-    /// The secrets that were left out of `table`, each by its table and its name.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    secrets: Vec<(String, String)>,
 }
 
 impl Definition {
-    /// Whether any was left out.
-    pub fn lacks_secrets(&self) -> bool {
-        !self.secrets.is_empty()
+    /// What tells it from another. A new secret is no such difference, unless it is a part of the `url`. The text is for
+    /// hashing, never for showing.
+    pub fn identity(&self) -> String {
+        let Source { file, table, argv, .. } = &self.source;
+        let keys: Vec<_> = self.secrets.iter().map(|secret| &secret.key).collect();
+        let url = self.secrets.iter().find(|secret| secret.is_url()).map(|secret| &secret.value);
+
+        let mut identity = json!([file.parent(), table, argv, self.variables, keys, url]);
+        identity.sort_all_objects();
+        identity.to_string()
     }
 }
 
@@ -77,20 +91,38 @@ impl Written {
     /// `file` is empty for a module from the command line or the environment.
     pub(super) fn new(file: &Path, table: &Table, argv: &[String]) -> Self {
         let file = if file.as_os_str().is_empty() { &environment::current_dir().join("(no file)") } else { file };
-        let mut definition =
-            Definition { file: file.to_string_lossy().as_ref().into(), argv: argv.to_vec(), ..Definition::default() };
+        let mut source =
+            Source { file: file.to_string_lossy().as_ref().into(), argv: argv.to_vec(), ..Source::default() };
 
-        // Rules are no part of a version: the latest hold, whichever one runs.
+        // Rules are read apart from a module's settings.
         for (key, value) in table.iter().filter(|(key, _)| *key != "access") {
-            definition.table.insert(key.clone(), document::to_json(value));
-            find_overridden(&mut vec![key.clone()], value, &mut definition.overridden);
+            source.table.insert(key.clone(), document::to_json(value));
+            find_overridden(&mut vec![key.clone()], value, &mut source.overridden);
         }
-        definition.overridden.sort();
-        Self(serde_json::to_string(&definition).unwrap_or_default().into())
+        source.overridden.sort();
+        Self(serde_json::to_string(&source).unwrap_or_default().into())
     }
 
-    fn parse(&self) -> Definition {
+    fn parse(&self) -> Source {
         serde_json::from_str(&self.0).unwrap_or_default()
+    }
+}
+
+impl Source {
+    fn retain(&mut self, keep: impl Fn(&str) -> bool) {
+        self.table.retain(|key, _| keep(key));
+        self.overridden.retain(|(key, _)| key.first().is_some_and(|key| keep(key)));
+    }
+
+    fn to_table(&self) -> Result<Table, String> {
+        let json = Value::from(self.table.clone());
+        let mut table = document::from_json(json.clone()).into_table().map_err(|error| error.to_string())?;
+        for (key, variable) in &self.overridden {
+            if let Some(text) = key.iter().fold(&json, |value, part| &value[part]).as_str() {
+                overrides::set(&mut table, key, variable, text);
+            }
+        }
+        Ok(table)
     }
 }
 
@@ -105,60 +137,23 @@ fn find_overridden(key: &mut Vec<String>, value: &config::Value, found: &mut Vec
     }
 }
 
-/// Whether this value is itself a secret, and does not only say where one is.
-fn is_secret(name: &str, value: &Value) -> bool {
-    let Some(text) = value.as_str() else { return false };
-    let names_one = Template::parse(text).is_ok_and(|text| !text.variables().is_empty() || !text.files().is_empty());
-    !names_one && name != "private_key" && (looks_secret(name) || has_password(text))
-}
-
-fn has_password(text: &str) -> bool {
-    url::Url::parse(text).is_ok_and(|url| url.password().is_some())
-}
-
 impl ModuleConfig {
     pub(crate) fn note_written(&mut self, file: &Path, table: &Table, argv: &[String]) {
         self.written = Written::new(file, table, argv);
     }
 
-    /// These settings, to be stored.
+    /// How it is started, to be stored.
     #[doc(hidden)]
     pub fn definition(&self) -> Definition {
-        let mut definition = self.written.parse();
-        definition.seat_lease = self.seat_lease;
-        definition.variables = self.command_line_variables();
-        definition.withheld = self.launch.withheld().clone();
-
-        for key in WITH_SECRETS {
-            let Some(Value::Object(table)) = definition.table.get_mut(key) else { continue };
-            table.retain(|name, value| {
-                let is_secret = is_secret(name, value);
-                if is_secret {
-                    definition.secrets.push((key.to_owned(), name.clone()));
-                }
-                !is_secret
-            });
+        let mut source = self.written.parse();
+        source.retain(|key| STARTING_KEYS.contains(&key));
+        let secrets = secrets::take_out(&mut source.table);
+        Definition {
+            source,
+            secrets,
+            variables: self.command_line_variables(),
+            withheld: self.launch.withheld().clone(),
         }
-        definition.secrets.sort();
-        definition
-    }
-
-    /// The [`identity`](Self::identity) with the command line, which is the same for every caller, and without the
-    /// secrets that a [`Definition`] leaves out. It is for hashing.
-    #[doc(hidden)]
-    pub fn stored_identity(&self) -> Vec<(&'static str, String)> {
-        let mut identity = self.identity();
-        let table = self.written.parse().table;
-        for (name, value) in WITH_SECRETS.iter().filter_map(|key| table.get(*key)?.as_object()).flatten() {
-            if is_secret(name, value) {
-                identity.iter_mut().for_each(|(_, setting)| *setting = setting.replace(&value.to_string(), "null"));
-            }
-        }
-
-        let written: Vec<_> = self.launch.command_line().map(Template::source).collect();
-        let command_line = serde_json::json!([self.dir.to_string_lossy(), written, self.command_line_variables()]);
-        identity.push(("command line", command_line.to_string()));
-        identity
     }
 
     /// These settings without `env` and `env_file`, to find its files by when those cannot be read.
@@ -176,49 +171,52 @@ impl ModuleConfig {
         for name in self.launch.command_line().flat_map(Template::variables) {
             let value = self.launch.variables.get(name).cloned().or_else(|| std::env::var(name).ok());
             let value = value.unwrap_or_default();
-            if name != "caller" && !looks_secret(name) && !has_password(&value) {
+            if name != "caller" && !looks_secret(name) && !secrets::is_within(&value) {
                 values.insert(name.to_owned(), value);
             }
         }
         values
     }
 
-    /// The settings that this module had before, with the secrets that it has now.
+    /// These settings, but started as an earlier version was.
     #[doc(hidden)]
     pub fn earlier(&self, definition: &Definition) -> Result<Self, ConfigError> {
         let env = environment::current();
         let at = document::join("modules", &self.name);
-        let table = self.earlier_table(definition).map_err(|problem| ConfigError::new("", &at, problem))?;
+        let refused = |problem| ConfigError::new("", &at, problem);
+        let source = self.earlier_source(definition).map_err(refused)?;
+        let table = source.to_table().map_err(refused)?;
 
-        let section = Section::new(&definition.file, &env, at, Some(&table), keys::MODULE)?;
-        let mut module = Self::read(&self.name, &section, definition.seat_lease)?;
-        if !definition.argv.is_empty() {
-            module.take_literally(&definition.argv)?;
+        let section = Section::new(&source.file, &env, at.clone(), Some(&table), keys::MODULE)?;
+        let mut module = Self::read(&self.name, &section, self.seat_lease)?;
+        if module.is_remote() != self.is_remote() {
+            return Err(refused("one version is a URL, and the other a command".to_owned()));
         }
-        module.note_written(&definition.file, &table, &definition.argv);
+        if !source.argv.is_empty() {
+            module.take_literally(&source.argv)?;
+        }
+        module.note_written(&source.file, &table, &source.argv);
         module.launch.withhold(&Withheld::new(&(&definition.withheld | self.launch.withheld())));
 
         let mut changed = definition.variables.clone();
         changed.retain(|name, value| std::env::var(name).unwrap_or_default() != *value);
-        Ok(module.with_variables(changed))
+        module.launch.variables.extend(changed);
+        module.resolve_sandbox(&env).map_err(|problem| section.error("sandbox", problem))?;
+        Ok(module)
     }
 
-    fn earlier_table(&self, definition: &Definition) -> Result<Table, String> {
-        let current = Value::from(self.written.parse().table);
-        let mut json = Value::from(definition.table.clone());
-        for (table, name) in &definition.secrets {
-            let (Some(secret), Some(Value::Object(slot))) = (current[table].get(name), json.get_mut(table)) else {
-                return Err(format!("the secret {table}.{name} was not kept, and the configuration no longer has it"));
-            };
-            slot.insert(name.clone(), secret.clone());
+    fn earlier_source(&self, definition: &Definition) -> Result<Source, String> {
+        let mut source = self.written.parse();
+        let mut earlier = definition.source.clone();
+        if earlier.file.parent() != source.file.parent() {
+            return Err(format!("its settings were in another folder, in {}", earlier.file.display()));
         }
+        secrets::put_back(&definition.secrets, &source.table, &mut earlier.table)?;
 
-        let mut table = document::from_json(json.clone()).into_table().map_err(|error| error.to_string())?;
-        for (key, variable) in &definition.overridden {
-            if let Some(text) = key.iter().fold(&json, |value, part| &value[part]).as_str() {
-                overrides::set(&mut table, key, variable, text);
-            }
-        }
-        Ok(table)
+        source.retain(|key| !STARTING_KEYS.contains(&key));
+        source.table.extend(earlier.table);
+        source.overridden.extend(earlier.overridden);
+        source.argv = earlier.argv;
+        Ok(source)
     }
 }

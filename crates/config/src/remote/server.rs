@@ -14,7 +14,7 @@ use crate::launch::{LatePath, maskable};
 use crate::template::{MOST_ADDED_TO_VALUE, Scope, Template};
 
 /// A part of a URL, or a header's value, of this length is taken for a secret whatever it is called.
-const SECRET_FROM: usize = 16;
+pub(crate) const SECRET_FROM: usize = 16;
 
 /// Everything needed to open a session with a remote server. It has no `Debug`, since most of it is secret.
 #[derive(Clone, PartialEq, Eq)]
@@ -236,7 +236,7 @@ fn header_value(name: &str, template: &Template, scope: Scope, secrets: &mut Vec
 }
 
 /// The parts of a URL's path and query that may be keys, as they are sent and as a server reads them.
-fn secrets_in(url: &Url) -> Vec<String> {
+pub(crate) fn secrets_in(url: &Url) -> Vec<String> {
     let is_words = |segment: &str| segment.bytes().all(|byte| byte.is_ascii_lowercase() || b"-_.".contains(&byte));
     let segments = url.path().split('/').filter(|segment| segment.len() >= SECRET_FROM && !is_words(segment));
     let pairs = url.query().unwrap_or_default().split('&').map(|pair| pair.split_once('=').unwrap_or(("", pair)));

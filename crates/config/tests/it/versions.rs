@@ -1,6 +1,9 @@
 //! The keys for probation and health calls, and settings that are stored with a version.
 
+use std::sync::Arc;
 use std::time::Duration;
+
+use mesh_config::{Definition, ModuleConfig};
 
 use crate::{Site, assert_mentions};
 
@@ -43,22 +46,67 @@ fn mistakes_name_their_key() {
     }
 }
 
+fn shop(site: &Site, keys: &str) -> Arc<ModuleConfig> {
+    site.load("a.toml", &format!("[modules.shop]\n{keys}")).modules.remove("shop").unwrap()
+}
+
+fn stored(module: &ModuleConfig) -> Definition {
+    serde_json::from_str(&serde_json::to_string(&module.definition()).unwrap()).unwrap()
+}
+
 #[test]
-fn stored_settings_are_read_again_as_they_were_and_hold_no_secret() {
+fn an_earlier_version_is_started_as_it_was_and_confined_as_the_module_is_now() {
     let site = Site::new(&[]);
-    let secrets = "env = { API_KEY = 'hunter22', DB = 'pg://me:hunter22@db', MODE = 'fast' }\nbus.token = 'hunter22'";
-    let old = format!(
-        "seat_lease = '9s'\n[modules.shop]\ncommand = 'bin/run'\nargs = ['1.4']\nreplicas = 2\nwatch = ['lib']\n\
-         sandbox.read = ['data']\nprobation = '1m'\nhealth.tool = 'ping'\n{secrets}\n[[modules.shop.on]]\nevent = 'a.b'\ntool = 'c'"
-    );
-    let old = site.load("a.toml", &old).modules.remove("shop").unwrap();
-    let stored = serde_json::to_string(&old.definition()).unwrap();
-    assert!(stored.contains("fast") && !stored.contains("hunter22"), "{stored}");
-    let stored = serde_json::from_str(&stored).unwrap();
+    let old_start = "command = 'bin/run'\nargs = ['1.4']\ncwd = 'v1'\nready = 'up'\nenv.MODE = 'fast'\n";
+    let confinement = "deny = ['drop']\nuser = 'shop'\nsandbox.read = ['data']\nverify = 's.toml'\ninherit_env = false\n\
+                       isolate = 'caller'\npublish = ['a.b']\nhealth = { tool = 'ping', args = { n = 1 } }\n";
 
-    let new = site.load("a.toml", &format!("[modules.shop]\ncommand = 'other'\n{secrets}"));
-    assert_eq!(new.modules["shop"].earlier(&stored).unwrap(), *old);
+    let old = shop(&site, &format!("{old_start}env.API_KEY = 'first'\nreplicas = 2"));
+    let new = shop(&site, &format!("command = 'other'\nenv_file = 'e'\nenv.API_KEY = 'second'\n{confinement}"));
+    let expected = shop(&site, &format!("{old_start}env.API_KEY = 'second'\n{confinement}"));
+    assert_eq!(new.earlier(&stored(&old)).unwrap(), *expected);
+    assert_eq!(expected.definition().identity(), old.definition().identity());
+    assert_ne!(new.definition().identity(), old.definition().identity());
 
-    let bare = site.load("a.toml", "[modules.shop]\ncommand = 'other'");
-    assert_mentions(&bare.modules["shop"].earlier(&stored).unwrap_err().to_string(), &["was not kept"]);
+    // The process that has read a secret still knows it.
+    let bare = shop(&site, "command = 'other'\nreplicas = 2");
+    assert_eq!(bare.earlier(&old.definition()).unwrap(), *old);
+    assert_mentions(&bare.earlier(&stored(&old)).unwrap_err().to_string(), &["env.API_KEY was not kept"]);
+
+    let elsewhere = shop(&Site::new(&[]), "command = 'other'");
+    assert_mentions(&elsewhere.earlier(&old.definition()).unwrap_err().to_string(), &["another folder"]);
+}
+
+#[test]
+fn no_secret_is_stored_however_it_is_written() {
+    let variables = [
+        "API_TOKEN = 'hunter22'",
+        "API_TOKEN = '${UNSET:-hunter22}'",
+        "DB_PASSWORD = 'hunter22-${USER:-x}'",
+        "DB = 'postgres://me:hunter22@${HOST:-db}/x'",
+        "DB = 'mongodb://me:hunter22@a:1,b:2/x'",
+        "DB = 'host=db password=hunter22'",
+        "DB = 'Server=db;Pwd=hunter22'",
+        "HOOK = 'https://example.com/?api_key=hunter22'",
+    ];
+    let remote = [
+        "headers.Cookie = 'id=hunter22'",
+        "headers.X-Auth = 'hunter22'",
+        "headers.X-Tenant = 'hunter22-hunter22'",
+        "oauth = { client_id = 'a', client_secret = 'hunter22' }",
+    ];
+    let urls = [
+        "https://example.com/?k=hunter22",
+        "https://hunter22@example.com/",
+        "https://example.com/hunter22-hunter22/mcp",
+    ];
+
+    let variables = variables.map(|variable| format!("command = 'x'\nenv.{variable}"));
+    let remote = remote.map(|key| format!("url = 'https://example.com/'\n{key}"));
+    for keys in variables.into_iter().chain(remote).chain(urls.map(|url| format!("url = '{url}'"))) {
+        let module = shop(&Site::new(&[]), &keys);
+        let text = serde_json::to_string(&module.definition()).unwrap();
+        assert!(!text.contains("hunter22"), "{text}");
+        assert_eq!(module.earlier(&stored(&module)).unwrap(), *module, "{keys}");
+    }
 }

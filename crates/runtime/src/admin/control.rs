@@ -123,7 +123,7 @@ async fn run(node: &Arc<Node>, verb: &str, request: &ControlRequest) -> Result<B
         "versions" => Ok(to_json(&module()?.supervisor.versions().await)),
         "rollback" => {
             let supervisor = &module()?.supervisor;
-            supervisor.roll_back().await.map_err(ControlError::ChangeFailed)?;
+            supervisor.roll_back(request.id.clone()).await.map_err(ControlError::ChangeFailed)?;
             Ok(to_json(&supervisor.versions().await))
         }
         "reload" => Ok(to_json(&reload::reload(node).await?)),
@@ -195,6 +195,7 @@ fn module_status(module: &BusModule) -> ModuleStatus {
     row.isolate = status.config.isolate.map(|isolate| isolate.name().to_owned());
     row.children = status.callers.iter().map(child_status).collect();
 
+    row.rollbacks = stats.rollbacks_on_probation + stats.rollbacks_by_hand;
     row.in_flight = stats.in_flight as u64;
     row.queued = stats.queued as u64;
     for (_, tool) in stats.all_rows() {

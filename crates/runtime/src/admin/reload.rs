@@ -106,7 +106,7 @@ async fn apply(node: &Arc<Node>) -> Result<(Reloaded, Vec<Outcome>), ReloadError
 
         // A change that failed is tried again, and one that was taken back must be forgotten.
         let status = routes.module.supervisor.status();
-        if status.requested != *config || (status.config != *config && !status.is_rolled_back()) {
+        if status.requested != *config || (status.config != *config && !status.is_held_back) {
             report.changed.push(name.clone());
             outcomes.push(change(routes, config));
         }
@@ -145,7 +145,7 @@ fn started(routes: Arc<Routes>) -> Outcome {
     async move {
         routes.update().await;
         let status = routes.module.supervisor.started().await;
-        let has_failed = status.state == State::Failed || (status.is_behind && !status.is_rolled_back());
+        let has_failed = status.state == State::Failed || (status.is_behind && !status.is_held_back);
         let outcome = if has_failed { Err(status.error.unwrap_or_default()) } else { Ok(()) };
         (routes.module.name().to_owned(), outcome)
     }

@@ -146,9 +146,13 @@ impl<'a> Session<'a> {
     /// If its files have changed since they were read, nothing tells which of them the child has loaded.
     async fn confirm_release(&self) {
         let Some(release) = self.prepared.found.release.clone() else { return };
-        if !matches!(with_files(move |files| release.is_untouched(files)).await, Ok(Ok(true))) {
-            self.task.report(ChildEvent::Found(Found { release: None, ..self.prepared.found.clone() }));
-        }
+        let why = match with_files(move |files| release.find_touched(files)).await {
+            Ok(Ok(None)) => return,
+            Ok(Ok(Some(path))) => format!("{} changed while it was starting", path.display()),
+            Ok(Err(error)) | Err(error) => error.to_string(),
+        };
+        self.task.shared.log.warn(&format!("this version is not kept, and has no probation: {why}"));
+        self.task.report(ChildEvent::Found(Found { release: None, ..self.prepared.found.clone() }));
     }
 
     async fn handshake(&self) -> Result<(Server, Arc<Listing>), GiveUp> {

@@ -22,7 +22,7 @@ impl Controller {
     pub(super) fn read_history(&self) {
         let (shared, version) = (self.shared.clone(), self.versions.active().clone());
         tokio::spawn(async move {
-            let history = shared.archive.load(version.config().clone()).await;
+            let history = shared.archive.load().await;
             let bars_any = history.as_ref().is_ok_and(|history| history.barred().next().is_some());
             let on_disk = if bars_any { Box::pin(survey(&shared, &version)).await.1 } else { None };
             shared.send(Command::Recalled(history, on_disk));

@@ -6,7 +6,7 @@ use crate::host::NoticeKind;
 use crate::lifecycle::Event;
 use crate::prepare::{prepare, survey};
 use crate::version::{FileChange, Found, Reason, Release, Version};
-use mesh_config::{ModuleConfig, Swap};
+use mesh_config::{ModuleConfig, Swap, Watch};
 use std::sync::Arc;
 
 impl Controller {
@@ -40,7 +40,14 @@ impl Controller {
         }
 
         self.shared.log.info("its secrets changed; starting it with the new ones");
-        self.propose(self.versions.candidate().unwrap_or(self.versions.running()).clone());
+        let version = self.versions.candidate().unwrap_or(self.versions.running()).clone();
+
+        // With `watch = false`, the files on disk may be a version that waits for its rollout.
+        if version.config().watch == Watch::Off && version.kept().is_none() && !self.is_down() {
+            self.look_at_disk(version, Occasion::NewSecrets);
+        } else {
+            self.propose(version);
+        }
     }
 
     /// A module that is down has a candidate for as long as it stays so.
@@ -50,10 +57,14 @@ impl Controller {
 
     /// Proposes the version on disk. After a rollback, it first finds out whether that is the one that was rolled back.
     fn screen(&mut self, version: Arc<Version>, occasion: Occasion) {
-        if occasion == Occasion::Retry || !self.releases.bars_any() {
-            return self.propose(version);
+        if occasion != Occasion::Retry && self.releases.bars_any() {
+            self.look_at_disk(version, occasion);
+        } else {
+            self.propose(version);
         }
+    }
 
+    fn look_at_disk(&mut self, version: Arc<Version>, occasion: Occasion) {
         let shared = self.shared.clone();
         self.examine(version.clone(), async move {
             let (_, release) = survey(&shared, &version).await;
@@ -63,24 +74,28 @@ impl Controller {
 
     pub(super) fn screened(&mut self, occasion: Occasion, release: Option<&Release>) {
         let Some(candidate) = self.versions.candidate().cloned() else { return };
-        let Some(barred) = release.and_then(|release| self.releases.bar_on(release)).cloned() else {
-            return self.propose(candidate);
-        };
+        let last_good = self.releases.last_good().cloned();
+        let Some((release, good)) = release.zip(last_good) else { return self.propose(candidate) };
 
-        let running = self.versions.running().clone();
-        let kept = running.kept().filter(|kept| kept.fits(candidate.config()));
-        match (occasion, kept) {
-            (Occasion::Restart, _) if barred.reason == Reason::Operator => self.propose(running),
-            (Occasion::Restart | Occasion::Retry, _) => self.propose(candidate),
-            (Occasion::Reload, Some(kept)) => self.propose(Version::keeping(candidate.config().clone(), kept.clone())),
-            (Occasion::Reload, None) | (Occasion::NewFiles, _) => {
-                let name = &self.shared.name;
-                let refusal =
-                    format!("{} was rolled back; `mesh-tools restart {name} --retry` tries it again", barred.name());
+        let is_rolled_back_by_hand = self.releases.history.barred().any(|barred| barred.reason == Reason::Operator);
+        match (occasion, self.releases.bar_on(release).cloned()) {
+            (Occasion::NewSecrets, _) if release.id != good.id => {
+                self.propose(Version::returning_to(&good, candidate.config()));
+            }
+            (Occasion::Restart, Some(_)) if is_rolled_back_by_hand => self.propose(self.versions.running().clone()),
+            (Occasion::Reload, Some(_)) => {
+                self.held_back = Some(candidate.config().clone());
+                self.propose(Version::returning_to(&good, candidate.config()));
+            }
+            (Occasion::NewFiles, Some(barred)) => {
+                let (name, version) = (&self.shared.name, barred.name());
+                let refusal = format!("{version} was rolled back; `mesh-tools restart {name} --retry` tries it again");
                 self.shared.log.info(&refusal);
+                self.held_back = Some(candidate.config().clone());
                 self.versions.reject();
                 self.outcome = Some(Err(refusal));
             }
+            _ => self.propose(candidate),
         }
     }
 
@@ -158,7 +173,9 @@ impl Controller {
         self.outcome = self.causes.latest().map(|cause| Err(cause.error.clone()));
         if candidate.kept().is_none() {
             self.note_rejection();
-            self.keep_if_overwritten();
+        }
+        if candidate.kept().is_none() && self.must_keep_files() {
+            self.keep_files();
         }
 
         // The change may have been meant for a new secret, which the old version must then get.
@@ -172,7 +189,13 @@ impl Controller {
     }
 
     pub(super) fn swap_failed(&mut self) {
-        if self.is_for_callers_to_prove() { self.prove_through_callers() } else { self.reject_candidate() }
+        if self.starting_candidate().is_none() {
+            self.relaunch_failed();
+        } else if self.is_for_callers_to_prove() {
+            self.prove_through_callers();
+        } else {
+            self.reject_candidate();
+        }
     }
 
     pub(super) fn start_failed(&mut self) {
@@ -182,14 +205,14 @@ impl Controller {
 
         // A replica that fails beside others that serve is simply tried again.
         if self.pool.lifecycle().is_serving() || self.examination.is_some() {
-            if self.examination.is_none() && self.keep_if_overwritten() {
-                self.note_rejection();
-                self.causes.change_failed(&self.latest_loss);
-            }
+            self.relaunch_failed();
             return self.show_failed_start(self.latest_loss.clone());
         }
 
-        if self.gives_candidate_up() {
+        if !self.candidate_has_predecessor() {
+            self.versions.note_failed_start();
+        }
+        if self.rollback.is_some() || self.versions.can_fall_back() {
             self.pool.revert();
             return self.reject_candidate();
         }
@@ -197,20 +220,21 @@ impl Controller {
         self.fall_back();
     }
 
-    /// After a start has failed while no child serves: whether the version before the candidate is launched again.
-    fn gives_candidate_up(&mut self) -> bool {
-        if self.rollback.is_some() {
-            return true;
+    /// A child that was no candidate's has not started beside those that serve. It may have met a new file.
+    fn relaunch_failed(&mut self) {
+        if self.examination.is_none() && self.must_keep_files() {
+            self.keep_files();
+            self.note_rejection();
+            self.causes.change_failed(&self.latest_loss);
         }
+    }
 
-        let has_predecessor = self.versions.candidate().is_some_and(|candidate| match candidate.kept() {
+    /// Whether the candidate that has just failed ran other files than the version in force would.
+    fn candidate_has_predecessor(&self) -> bool {
+        self.versions.candidate().is_some_and(|candidate| match candidate.kept() {
             Some(_) => !self.is_falling_back() && !Arc::ptr_eq(candidate, self.versions.running()),
             None => self.overwritten_release().is_some(),
-        });
-        if !has_predecessor {
-            self.versions.note_failed_start();
-        }
-        self.versions.can_fall_back()
+        })
     }
 
     pub(super) fn show_failed_start(&mut self, cause: String) {

@@ -83,7 +83,8 @@ impl Controller {
 
     pub(super) fn serving(&mut self, pid: Option<u32>, listing: Arc<Listing>, found: Found) {
         self.lacks_own_files = false;
-        if self.starting_candidate().is_some() {
+        self.has_promoted = self.starting_candidate().is_some();
+        if self.has_promoted {
             self.promote_candidate();
             self.secrets.note_swap(found.secrets);
             self.roll_out(None);

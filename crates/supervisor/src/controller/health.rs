@@ -39,10 +39,9 @@ impl Controller {
         if self.versions.active().config().health.is_some() {
             let serving = self.pool.serving();
             self.health.update(&serving);
-
-            let ill_health = serving.iter().find_map(|child| self.health.cause_of(*child)).map(str::to_owned);
-            let has_passed = serving.iter().any(|child| self.health.has_passed(*child));
-            self.note_health_on_probation(ill_health.as_deref(), has_passed);
+            if !serving.is_empty() {
+                self.note_health_on_probation(&serving);
+            }
         } else if was_unhealthy {
             self.health = Health::default();
         }
@@ -52,12 +51,6 @@ impl Controller {
             self.shared.log.info("healthy again");
             self.shared.host.announce("healthy", None, "it is no longer unhealthy");
         }
-    }
-
-    /// Whether a child serves whose latest health call has not passed, or has not been answered yet.
-    pub(super) fn awaits_health_call(&self) -> bool {
-        self.versions.active().config().health.is_some()
-            && self.pool.serving().iter().any(|child| !self.health.has_passed(*child))
     }
 
     fn unhealthy_child(&self) -> Option<Generation> {
@@ -84,6 +77,10 @@ impl Controller {
         self.shared.log.info("launching it again, since it is unhealthy");
         self.health.note_relaunch(Instant::now());
         match self.unhealthy_child() {
+            // These children are all that there is, so they stay until others have started.
+            Some(_) if self.health.cause().is_some() => {
+                self.pool.handle(Event::Replace(self.versions.running().policy()))
+            }
             Some(child) => self.pool.relaunch(child),
             None => self.pool.handle(Event::Demand),
         }

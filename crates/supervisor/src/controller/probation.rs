@@ -2,17 +2,26 @@
 
 use super::Controller;
 use super::callers::may_differ_by_caller;
+use crate::dispatcher::DispatcherHandle;
+use crate::lifecycle::Generation;
 use crate::version::{History, Reason, VersionId};
 use std::sync::Arc;
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
+
+/// How often a probation that is past its time is looked at.
+const OVERTIME_POLL: Duration = Duration::from_millis(200);
 
 pub(super) struct OnProbation {
     id: VersionId,
     ends: Instant,
     /// The same, to be shown.
     ends_at: SystemTime,
-    /// The version before was unhealthy too, and this one has not been healthy yet.
+    /// It goes on until then while the version's calls leave a doubt.
+    overtime_ends: Instant,
+    /// The last proven version was unhealthy too, and none since has been healthy.
     inherits_ill_health: bool,
+    /// A child of it had not passed its latest health call, when one last served.
+    awaits_health: bool,
     /// One caller can crash a child of its own, so it takes a second.
     crashed_for: Option<Arc<str>>,
     verdict: Option<String>,
@@ -21,47 +30,66 @@ pub(super) struct OnProbation {
 }
 
 impl Controller {
+    /// Another release is about to become the history's active one.
+    pub(super) fn discard_if_found_bad(&mut self) {
+        let active = self.releases.history.active().map(|active| &active.release.id);
+        if let Some(probation) = self.probation.as_ref().filter(|probation| Some(&probation.id) == active)
+            && let Some(cause) = probation.verdict.clone()
+        {
+            self.record(|history| history.discard_active(&cause, SystemTime::now()));
+        }
+    }
+
     /// Begins or ends a probation, now that a child of the history's active version serves.
     pub(super) fn follow_history_with_probation(&mut self) {
-        let length = self.versions.active().config().probation;
-        self.shared.outcomes.set_on(length.is_some());
+        let config = self.versions.active().config().clone();
+        self.shared.outcomes.set_on(config.probation.is_some());
 
-        let Some(active) = self.releases.history.active() else { return };
-        let id = active.release.id.clone();
-        match length {
-            _ if active.is_proven => self.end_probation(true),
-            Some(_) if self.probation.as_ref().is_some_and(|probation| probation.id == id) => {}
-            Some(length) if self.releases.history.previous().is_some() => {
+        let history = self.releases.history.clone();
+        let Some(active) = history.active() else { return };
+        match config.probation {
+            _ if active.is_proven => self.end_probation(false),
+            Some(_) if self.probation.as_ref().is_some_and(|probation| probation.id == active.release.id) => {}
+            Some(length) if history.previous().is_some() => {
                 self.shared.log.info(&format!("{} is on probation for {length:?}", active.name()));
-                self.shared.outcomes.begin_probation(self.listing.clone());
-                self.probation = Some(Box::new(OnProbation {
-                    id,
-                    ends: Instant::now() + length,
-                    ends_at: SystemTime::now() + length,
-                    inherits_ill_health: self.health.cause().is_some(),
-                    crashed_for: None,
-                    verdict: None,
-                    is_stuck: false,
-                }));
+                self.begin_probation(active.release.id.clone(), length, config.call_timeout);
             }
             _ => {
                 self.record(History::prove);
                 self.end_probation(true);
             }
         }
+        self.shared.outcomes.retain_tools(|tool| config.exposes(tool));
     }
 
-    /// `stays` says whether calls go on to the version that was on probation, or to a later one.
-    pub(super) fn end_probation(&mut self, stays: bool) {
+    fn begin_probation(&mut self, id: VersionId, length: Duration, call_timeout: Duration) {
+        let tools_before = self.listing.iter().flat_map(|listing| &listing.tools).map(|tool| tool.name.clone());
+        self.shared.outcomes.begin_probation(tools_before.collect());
+
+        let earlier = self.probation.take();
+        let ends = Instant::now() + length;
+        self.probation = Some(Box::new(OnProbation {
+            id,
+            ends,
+            ends_at: SystemTime::now() + length,
+            overtime_ends: ends + length + call_timeout,
+            inherits_ill_health: earlier.map_or(self.health.cause().is_some(), |earlier| earlier.inherits_ill_health),
+            awaits_health: false,
+            crashed_for: None,
+            verdict: None,
+            is_stuck: false,
+        }));
+    }
+
+    fn end_probation(&mut self, has_passed: bool) {
         if self.probation.take().is_some() {
-            self.shared.outcomes.end_probation(stays);
+            self.shared.outcomes.end_probation(has_passed);
         }
     }
 
     pub(super) fn note_stuck_with_version(&mut self) {
         if let Some(probation) = &mut self.probation {
             probation.is_stuck = true;
-            self.shared.outcomes.end_probation(true);
         }
     }
 
@@ -102,19 +130,42 @@ impl Controller {
         }
     }
 
-    pub(super) fn note_health_on_probation(&mut self, ill_health: Option<&str>, has_passed: bool) {
+    /// `serving` are the children that serve, of which there is at least one.
+    pub(super) fn note_health_on_probation(&mut self, serving: &[Generation]) {
         let Some(probation) = &mut self.probation else { return };
-        probation.inherits_ill_health &= !has_passed;
+        probation.awaits_health = !serving.iter().all(|child| self.health.has_passed(*child));
+        probation.inherits_ill_health &= !serving.iter().any(|child| self.health.has_passed(*child));
+
+        let ill_health = serving.iter().find_map(|child| self.health.cause_of(*child));
         if let Some(cause) = ill_health.filter(|_| !probation.inherits_ill_health) {
-            self.fail_probation(cause.to_owned());
+            probation.verdict.get_or_insert_with(|| cause.to_owned());
         }
     }
 
+    pub(super) fn awaits_health_on_probation(&self) -> bool {
+        self.versions.active().config().health.is_some()
+            && self.probation.as_ref().is_some_and(|probation| probation.awaits_health && !probation.is_stuck)
+    }
+
     pub(super) fn probation_deadline(&self) -> Option<Instant> {
-        let probation = self.probation.as_ref().filter(|probation| probation.verdict.is_none())?;
+        let probation =
+            self.probation.as_ref().filter(|probation| probation.verdict.is_none() && self.halted.is_none())?;
         let calls = self.shared.outcomes.with_probation(|calls| calls.deadline());
-        let end = Some(probation.ends).filter(|_| !self.awaits_health_call());
-        calls.into_iter().chain(end).min().filter(|_| self.halted.is_none())
+
+        let now = Instant::now();
+        let end = if now < probation.ends { probation.ends } else { now + OVERTIME_POLL };
+        Some(calls.map_or(end, |calls| calls.min(end)))
+    }
+
+    fn has_lasted(&self, probation: &OnProbation, now: Instant) -> bool {
+        if now < probation.ends || self.awaits_health_on_probation() {
+            return false;
+        }
+
+        let is_busy = |dispatcher: &Arc<DispatcherHandle>| dispatcher.with(|dispatcher| dispatcher.in_flight() > 0);
+        let has_open_calls = is_busy(&self.dispatcher) || self.callers.dispatchers().iter().any(is_busy);
+        let is_in_doubt = self.shared.outcomes.with_probation(|calls| Some(calls.is_in_doubt(has_open_calls)));
+        now >= probation.overtime_ends || is_in_doubt != Some(true)
     }
 
     /// Ends the probation if the version has failed it, or has lasted.
@@ -127,16 +178,16 @@ impl Controller {
         });
         probation.verdict = probation.verdict.take().or(by_calls);
 
-        match (probation.verdict.clone(), probation.ends) {
+        match probation.verdict.clone() {
             // A version that is starting may be the remedy.
-            (Some(_), _) if self.rollback.is_some() || self.is_changing_version() => {}
-            (Some(cause), _) => drop(self.begin_rollback(Reason::Probation, &cause)),
-            (None, ends) if ends <= now && !self.awaits_health_call() => {
-                self.shared.log.info("the new version has passed its probation");
+            Some(_) if self.rollback.is_some() || self.is_changing_version() => {}
+            Some(cause) => drop(self.begin_rollback(Reason::Probation, &cause)),
+            None if self.probation.as_ref().is_some_and(|probation| self.has_lasted(probation, now)) => {
+                self.shared.log.info("its probation is over, and the new version stays");
                 self.record(History::prove);
                 self.end_probation(true);
             }
-            (None, _) => {}
+            None => {}
         }
     }
 }

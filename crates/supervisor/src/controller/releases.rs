@@ -1,4 +1,12 @@
 //! Keeps the module's history, and goes back to the last good release when the one on disk cannot start.
+//!
+//! | what has not started | while | what follows |
+//! | --- | --- | --- |
+//! | a candidate | the version in force can start | `reject_candidate`, and `keep_files` if its files are gone |
+//! | the version on disk | nothing can serve | `fall_back` makes the last good release the candidate |
+//! | the last good release | nothing can serve | the disk has the next try, unless its version was rolled back |
+//!
+//! The last two take turns, with the pool's backoff between them, until a child serves.
 
 use super::Controller;
 use super::callers::may_differ_by_caller;
@@ -25,7 +33,7 @@ pub(super) struct Releases {
 }
 
 impl Releases {
-    fn last_good(&self) -> Option<&Arc<Release>> {
+    pub(super) fn last_good(&self) -> Option<&Arc<Release>> {
         self.history.active().filter(|_| !self.is_unknown).map(|active| &active.release)
     }
 
@@ -51,7 +59,7 @@ impl Controller {
         match history {
             Ok(history) => self.releases.history = history.into(),
             Err(error) => {
-                let warning = format!("no version is kept until the node restarts: {error}");
+                let warning = format!("no version is kept: {error}; mend or delete that file, and restart the node");
                 self.shared.log.warn(&warning);
                 self.releases.unreadable = Some(warning);
             }
@@ -82,6 +90,9 @@ impl Controller {
             self.record(History::lift_bars);
         }
         if let Some(release) = release {
+            if !self.releases.history.is_active(&release) {
+                self.discard_if_found_bad();
+            }
             let active = self.releases.history.active();
             if !active.is_some_and(|active| Arc::ptr_eq(&active.release, &release) && active.label == listing.version) {
                 self.record(|history| history.serve(release, listing.version.as_deref(), SystemTime::now()));
@@ -116,16 +127,16 @@ impl Controller {
         (has_other_files && good.fits(config)).then(|| good.clone())
     }
 
-    /// Has every later launch run the last good release, if that is no longer on disk. Says whether that is news.
-    pub(super) fn keep_if_overwritten(&mut self) -> bool {
-        let Some(good) = self.overwritten_release().filter(|_| self.versions.running().kept().is_none()) else {
-            return false;
-        };
+    pub(super) fn must_keep_files(&self) -> bool {
+        self.versions.running().kept().is_none() && self.overwritten_release().is_some()
+    }
 
-        let kept = Version::keeping(self.versions.active().config().clone(), good);
+    /// Has every later launch run the last good release. No child is replaced for that.
+    pub(super) fn keep_files(&mut self) {
+        let Some(good) = self.releases.last_good() else { return };
+        let kept = Version::returning_to(good, self.versions.active().config());
         self.versions.keep(kept.clone());
         self.callers.keep(kept);
-        true
     }
 
     /// Whether the candidate is the last good version, which is launched because the one on disk does not start.
@@ -159,7 +170,7 @@ impl Controller {
         self.versions.propose(good);
     }
 
-    /// The last good release with its own settings, unless that is what has failed.
+    /// The last good release, unless that is what has failed.
     fn version_to_fall_back_on(&self, failed: &Version) -> Option<Arc<Version>> {
         // The child for `_node` may never have started, and callers' children are not to be held back for that.
         if may_differ_by_caller(failed) && (self.lacks_own_files || self.releases.kept_failure.is_some()) {
@@ -167,9 +178,9 @@ impl Controller {
         }
 
         let good = self.releases.last_good()?;
-        let config = good.config_with_secrets_of(failed.config()).unwrap_or_else(|| failed.config().clone());
-        let has_other_files = self.releases.failed.as_ref().is_some_and(|release| release.id != good.id);
-        (has_other_files || config != *failed.config()).then(|| Version::keeping(config, good.clone()))
+        let is_another =
+            self.releases.failed.as_ref().map_or(!good.fits(failed.config()), |release| release.id != good.id);
+        is_another.then(|| Version::returning_to(good, failed.config()))
     }
 
     /// Without a child for `_node`, only the history can show that the files on disk are bad.
@@ -178,8 +189,9 @@ impl Controller {
         let failed = self.releases.failed.as_ref().filter(|_| self.lacks_own_files);
         let rejected = failed.and_then(|failed| history.rejected().iter().find(|rejected| rejected.id == failed.id));
         if let Some(rejected) = rejected
-            && self.keep_if_overwritten()
+            && self.must_keep_files()
         {
+            self.keep_files();
             self.causes.change_failed(&rejected.cause);
         }
     }

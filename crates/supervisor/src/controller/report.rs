@@ -69,6 +69,8 @@ impl Controller {
             callers: callers.children.into(),
             unhealthy: self.health.cause().map(str::to_owned),
             is_behind: self.versions.is_behind(),
+            is_held_back: self.releases.bars_any()
+                && self.held_back.as_ref() == Some(self.versions.requested().config()),
             probation_ends: self.probation_ends(),
             history: self.releases.history.clone(),
             processes: [self.pool.processes(), callers.processes].concat(),

@@ -3,19 +3,31 @@
 use super::Controller;
 use crate::command::Requester;
 use crate::version::{Reason, Rejected, Version};
+use mesh_config::ModuleConfig;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 /// One that is under way.
 pub(super) struct Rollback {
     reason: Reason,
     cause: String,
+    /// The settings of the version that is left.
+    config: Arc<ModuleConfig>,
 }
 
 impl Controller {
-    pub(super) fn roll_back_by_hand(&mut self, requester: Requester) {
+    pub(super) fn roll_back_by_hand(&mut self, from: Option<&str>, requester: Requester) {
+        let history = &self.releases.history;
+        if history.barred().any(|barred| from == Some(&barred.id.short())) {
+            return drop(requester.send(Ok(())));
+        }
+
         let name = &self.shared.name;
+        let active = history.active().map(|active| active.release.id.short());
         let refusal = if let Some(halted) = &self.halted {
             halted.clone()
+        } else if from.is_some() && from != active.as_deref() {
+            format!("another version of {name} has taken over meanwhile")
         } else if self.is_changing_version() {
             format!("a new version of {name} is starting; try again when it has taken over or failed")
         } else if self.begin_rollback(Reason::Operator, "an operator asked for it") {
@@ -32,26 +44,29 @@ impl Controller {
         let version = Version::returning_to(&previous.release, self.versions.active().config());
         self.shared.log.warn(&format!("rolling back to {}: {cause}", previous.name()));
 
-        // An operator may have many reasons, but a version that has failed its probation would fail the calls.
+        // Calls wait for the previous version only if the active one is known to fail them.
         if reason == Reason::Probation {
-            self.suspend_children(true);
+            self.callers.set_suspended(true);
+            self.dispatcher.with(|dispatcher| {
+                dispatcher.set_suspended(true);
+                dispatcher.admit_new_children();
+            });
         }
-        self.rollback = Some(Rollback { reason, cause: cause.to_owned() });
+        let config = self.versions.active().config().clone();
+        self.rollback = Some(Rollback { reason, cause: cause.to_owned(), config });
         self.propose(version);
         true
     }
 
-    fn suspend_children(&self, is_suspended: bool) {
-        for dispatcher in self.callers.dispatchers().iter().chain([&self.dispatcher]) {
-            dispatcher.with(|dispatcher| dispatcher.set_suspended(is_suspended));
-        }
-    }
-
     /// The candidate has taken over.
     pub(super) fn finish_rollback(&mut self) {
-        let Some(Rollback { reason, cause }) = self.rollback.take() else { return };
+        let Some(Rollback { reason, cause, config }) = self.rollback.take() else { return };
         self.record(|history| history.roll_back(reason, &cause, SystemTime::now()));
-        self.end_probation(false);
+
+        // A second rollback leaves the settings that are asked for as far behind as the first did.
+        if self.versions.requested().config() == &config {
+            self.held_back = Some(config);
+        }
 
         let mut stats = self.shared.stats.lock();
         stats.rollbacks_by_hand += u64::from(reason == Reason::Operator);
@@ -68,7 +83,8 @@ impl Controller {
 
     /// The previous version has not started, so the active one stays.
     pub(super) fn abandon_rollback(&mut self, rollback: Rollback) {
-        self.suspend_children(false);
+        self.callers.set_suspended(false);
+        self.dispatcher.with(|dispatcher| dispatcher.set_suspended(false));
         let failure = format!("the previous version cannot be run: {}", self.latest_loss);
         self.shared.log.warn(&format!("not rolled back: {failure}"));
 
@@ -85,6 +101,7 @@ impl Controller {
         let Some(active) = self.releases.history.active() else { return };
         let kept = Version::returning_to(&active.release, self.versions.active().config());
 
+        self.held_back = Some(self.versions.requested().config().clone());
         self.pool.adopt(kept.policy());
         self.versions.keep(kept);
         self.shared.host.activate(self.versions.active().config());
@@ -102,6 +119,6 @@ impl Controller {
 
     pub(super) fn describe_rollback(&self, barred: &Rejected) -> String {
         let active = self.releases.history.active().map(|active| active.name()).unwrap_or_default();
-        format!("{} was rolled back to {active}: {}", barred.name(), barred.cause)
+        format!("{} was rolled back, and {active} serves: {}", barred.name(), barred.cause)
     }
 }

@@ -17,7 +17,8 @@ pub(super) const MOST_ATTEMPTS: u8 = 3;
 impl Dispatcher {
     /// Opens a connection to a new child. It gets no call until [`Dispatcher::serve`].
     pub(crate) fn connect(&mut self, id: Generation, secrets: Arc<Secrets>) {
-        let child = ChildCalls::new(id, secrets);
+        let mut child = ChildCalls::new(id, secrets);
+        child.is_suspended = self.suspends_new_children;
         self.latest_child.get_or_insert_with(|| child.facts.clone());
         self.children.push(child);
     }
@@ -69,8 +70,14 @@ impl Dispatcher {
         }
     }
 
-    /// Sends the present children no call that another could take, or lets them serve again.
+    /// Lets the children serve that are launched from now on.
+    pub(crate) fn admit_new_children(&mut self) {
+        self.suspends_new_children = false;
+    }
+
+    /// Sends its children, later ones too, no call that another could take, or lets them serve again.
     pub(crate) fn set_suspended(&mut self, is_suspended: bool) {
+        self.suspends_new_children = is_suspended;
         for child in &mut self.children {
             child.is_suspended = is_suspended;
         }

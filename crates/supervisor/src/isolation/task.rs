@@ -5,6 +5,7 @@
 use super::{CallerPool, CallerPools, Standing, session_lost};
 use crate::call::FailureKind;
 use crate::command::{ChildEvent, Command, Requester};
+use crate::dispatcher::Dispatcher;
 use crate::lifecycle::{Event, Generation, State};
 use crate::pool::{Loss, Pool, PoolEvent};
 use crate::secret_watch::SecretWatch;
@@ -75,10 +76,10 @@ impl PoolTask {
         let (pools, this) = (self.pools.clone(), self.this.clone());
         let is_trial = self.epoch.is_none();
         let mut way_is_clear = pin!(async move {
-            let _ = pools.has_booted.subscribe().wait_for(|has_booted| *has_booted).await;
             join_all(predecessors.iter().map(|pool| pool.ended())).await;
             if !is_trial {
                 pools.take_room(&this).await;
+                let _ = pools.may_launch.subscribe().wait_for(|may_launch| *may_launch).await;
             }
         });
 
@@ -135,7 +136,7 @@ impl PoolTask {
             Command::Watching(..)
             | Command::FilesChanged(_)
             | Command::StoredTools(_)
-            | Command::RollBack(_)
+            | Command::RollBack { .. }
             | Command::Recalled(..)
             | Command::Screened(..)
             | Command::Examined(..)
@@ -178,6 +179,8 @@ impl PoolTask {
         let table = self.pools.table.lock();
         self.version = table.version.for_caller(&self.this.key.caller);
         self.epoch = Some(table.epoch);
+        drop(table);
+        self.this.dispatcher.with(Dispatcher::admit_new_children);
     }
 
     /// Replaces its child, if it has one, and says whether another is starting. A session ends with that `cause`.

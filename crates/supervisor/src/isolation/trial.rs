@@ -94,6 +94,7 @@ impl CallerPools {
 
 /// Lets a closed pool serve the calls in its queue, which no other pool can take over.
 async fn retire_when_quiet(pool: Arc<CallerPool>, longest_wait: Duration) {
+    pool.dispatcher.with(|dispatcher| dispatcher.set_suspended(false));
     let _ = tokio::time::timeout(longest_wait, pool.dispatcher.quiet()).await;
     pool.shared.send(Command::Retire);
 }

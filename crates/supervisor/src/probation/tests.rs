@@ -182,3 +182,17 @@ fn a_version_that_has_worked_outlasts_a_lull_during_a_flood_but_not_the_end_of_a
     });
     assert!(verdict_at.is_some_and(|millis| (7000..8000).contains(&millis)), "{verdict_at:?}");
 }
+
+#[test]
+fn a_flood_undoes_no_version_that_a_slow_caller_gets_answers_from() {
+    let start = Instant::now();
+    let at = |tenths: u64| start + Duration::from_millis(100 * tenths);
+    let mut before = Tally::new(start);
+    (0..200).step_by(40).for_each(|tenths| before.count(ANONYMOUS, false, at(tenths)));
+
+    let mut probation = Probation::new(before, at(190));
+    for tenths in 200..1400 {
+        probation.count(ANONYMOUS, tenths % 40 != 0, at(tenths));
+        assert_eq!(probation.verdict(), None, "after {tenths} tenths of a second");
+    }
+}

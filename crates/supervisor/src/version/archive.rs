@@ -59,10 +59,10 @@ impl Archive {
         self.folder.clone().filter(|_| !self.is_closed.load(Relaxed))
     }
 
-    /// What an earlier run has stored. `config` has the secrets that stored settings lack.
-    pub(crate) async fn load(&self, config: Arc<ModuleConfig>) -> Result<History, String> {
+    /// What an earlier run has stored.
+    pub(crate) async fn load(&self) -> Result<History, String> {
         let Some(folder) = self.open_folder() else { return Ok(History::default()) };
-        let history = with_files(move |files| read(&folder, &config, files)).await;
+        let history = with_files(move |files| read(&folder, files)).await;
         let history = history.unwrap_or_else(|error| Err(error.to_string()));
 
         match &history {
@@ -88,11 +88,16 @@ impl Archive {
             let _ = create(&folder);
             let new = Survey { folder: &folder, known: &known, files }.release(&config, &resolved)?;
 
-            let is_same = |old: &Arc<Release>| {
+            let is_same = |old: &&Arc<Release>| {
                 (&old.id, &old.parts, &old.links, &old.definition) == (&new.id, &new.parts, &new.links, &new.definition)
-                    && old.config().is_ok_and(|old| old == config)
             };
-            Ok::<_, FileError>(known.into_iter().find(is_same).unwrap_or_else(|| Arc::new(new)))
+            if let Some(same) = known.iter().find(is_same) {
+                return Ok::<_, FileError>(same.clone());
+            }
+
+            let new = Arc::new(new);
+            remove_unused(&folder, &[known, vec![new.clone()]].concat());
+            Ok(new)
         })
         .await??;
 
@@ -115,10 +120,8 @@ impl Archive {
     }
 
     /// Why an earlier release could not be run now, if so.
-    pub(crate) async fn check(&self, release: Arc<Release>, current: &ModuleConfig) -> Result<(), LaunchError> {
-        if !release.fits(current) {
-            release.config().map_err(LaunchError::NotKept)?;
-        }
+    pub(crate) async fn check(&self, release: Arc<Release>, current: &Arc<ModuleConfig>) -> Result<(), LaunchError> {
+        release.config_under(current).map_err(LaunchError::NotKept)?;
         let folder = self.folder.clone().unwrap_or_default();
         with_files(move |files| Plan::make(&release, &folder, files).map(drop)).await?
     }
@@ -158,7 +161,7 @@ fn create(folder: &Path) -> std::io::Result<()> {
     fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)
 }
 
-fn read(folder: &Path, config: &Arc<ModuleConfig>, files: &FileAccess) -> Result<History, String> {
+fn read(folder: &Path, files: &FileAccess) -> Result<History, String> {
     // A loss of power can leave a file empty that has just been written.
     let path = folder.join(HISTORY);
     if files.stat(&path).map_err(|error| error.to_string())?.is_none_or(|file| file.len() == 0) {
@@ -171,18 +174,7 @@ fn read(folder: &Path, config: &Arc<ModuleConfig>, files: &FileAccess) -> Result
     if header.format != FORMAT {
         return Err(unreadable(&format!("it has format {}, of a later release", header.format)));
     }
-    let history: History = serde_json::from_slice(&bytes).map_err(|error| unreadable(&error))?;
-
-    let definition = config.definition();
-    for release in history.releases() {
-        release.config.get_or_init(|| {
-            if release.definition == definition {
-                return Ok(config.clone());
-            }
-            config.earlier(&release.definition).map(Arc::new).map_err(|error| error.to_string())
-        });
-    }
-    Ok(history)
+    serde_json::from_slice(&bytes).map_err(|error| unreadable(&error))
 }
 
 fn is_mirror(entry: &fs::DirEntry) -> bool {

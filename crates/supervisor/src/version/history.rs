@@ -159,6 +159,16 @@ impl History {
         self.served[0].since = now;
     }
 
+    /// The active version has failed its probation, and another is about to replace it. It is nothing to return to.
+    pub(crate) fn discard_active(&mut self, cause: &str, now: SystemTime) {
+        let since = self.previous().map(|previous| previous.since);
+        self.roll_back(Reason::Probation, cause, now);
+        self.lift_bars();
+        if let Some(since) = since {
+            self.served[0].since = since;
+        }
+    }
+
     pub(crate) fn lift_bars(&mut self) {
         for rejected in &mut self.rejected {
             rejected.is_barred = false;
@@ -182,7 +192,7 @@ mod tests {
     use proptest::prelude::*;
 
     fn releases() -> Vec<Arc<Release>> {
-        let config = |number| ModuleConfig::for_command("shop", &[format!("shop{number}")]).unwrap().into();
+        let config = |number| ModuleConfig::for_command("shop", &[format!("shop{number}")]).unwrap();
         (0..12).map(|number| Release::new(&config(number), Vec::new(), Vec::new()).into()).collect()
     }
 

@@ -28,7 +28,7 @@ pub(super) struct Search<'a> {
 impl Search<'_> {
     /// `script` has every link resolved. A program that is no script has none.
     pub(super) fn of_script(&self, script: &Path) -> Result<BTreeSet<PathBuf>, FileError> {
-        let (Some(text), Some(folder)) = (self.read_script(script)?, script.parent()) else {
+        let (Some(text), Some(folder)) = (read_script(script, self.files)?, script.parent()) else {
             return Ok(BTreeSet::new());
         };
 
@@ -68,7 +68,7 @@ impl Search<'_> {
             }
 
             let Some(next) = unread.pop().filter(|_| !neighbours.is_empty()) else { break };
-            text = self.read_script(&next)?.unwrap_or_default();
+            text = read_script(&next, self.files)?.unwrap_or_default();
         }
         Ok(imports)
     }
@@ -88,18 +88,19 @@ impl Search<'_> {
         }
         Ok(scripts)
     }
+}
 
-    fn read_script(&self, path: &Path) -> Result<Option<String>, FileError> {
-        self.files.stat(path)?;
-        let Ok(mut file) = fs::File::open(path) else { return Ok(None) };
+/// The start of its text, if it is a script.
+pub(super) fn read_script(path: &Path, files: &FileAccess) -> Result<Option<String>, FileError> {
+    files.stat(path)?;
+    let Ok(mut file) = fs::File::open(path) else { return Ok(None) };
 
-        let mut bytes = vec![0; 2];
-        if file.read_exact(&mut bytes).is_err() || (bytes != b"#!" && !is_named_like_code(path)) {
-            return Ok(None);
-        }
-        let read = file.take(MOST_BYTES_READ).read_to_end(&mut bytes);
-        Ok(read.ok().map(|_| String::from_utf8_lossy(&bytes).into_owned()))
+    let mut bytes = vec![0; 2];
+    if file.read_exact(&mut bytes).is_err() || (bytes != b"#!" && !is_named_like_code(path)) {
+        return Ok(None);
     }
+    let read = file.take(MOST_BYTES_READ).read_to_end(&mut bytes);
+    Ok(read.ok().map(|_| String::from_utf8_lossy(&bytes).into_owned()))
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 //! and a link for each of its neighbours, so that `dirname $0`, imports and `node_modules` lead where they did.
 
 use super::release::Original;
-use mesh_process::FileAccess;
+use mesh_process::{FileAccess, with_files};
 use std::collections::BTreeSet;
 use std::fs::{self, Permissions};
 use std::io;
@@ -95,6 +95,12 @@ impl Mirror {
         Ok(())
     }
 
+    /// Returns once it is gone, so that a node which stops leaves none.
+    pub(crate) async fn remove(mut self) {
+        let entry = std::mem::take(&mut self.entry);
+        let _ = with_files(move |_| remove(&entry)).await;
+    }
+
     pub(super) fn root(&self) -> &Path {
         &self.root
     }
@@ -109,7 +115,9 @@ impl Drop for Mirror {
     fn drop(&mut self) {
         // What is not done when the node exits is done at its next start.
         let entry = std::mem::take(&mut self.entry);
-        let _ = std::thread::Builder::new().name("files".into()).spawn(move || remove(&entry));
+        if !entry.as_os_str().is_empty() {
+            let _ = std::thread::Builder::new().name("files".into()).spawn(move || remove(&entry));
+        }
     }
 }
 
@@ -132,26 +140,29 @@ pub(super) fn remove(entry: &Path) {
         let mut copies: Vec<PathBuf> = serde_json::from_slice(&list).unwrap_or_default();
         copies.push(root.join(LIST));
 
-        if let Some(file) = find_foreign_file(&root, &copies) {
+        if let Some(file) = remove_own(&root, &copies) {
             let file = file.display();
             return tracing::warn!(target: "mesh", "an earlier version has left {file} beside its copy; move or delete it");
         }
-        let _ = fs::remove_dir_all(&root);
     }
     let _ = fs::remove_file(entry);
 }
 
-fn find_foreign_file(root: &Path, copies: &[PathBuf]) -> Option<PathBuf> {
-    let mut folders = vec![root.to_owned()];
-    while let Some(folder) = folders.pop() {
-        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-            let Ok(kind) = entry.file_type() else { continue };
-            if kind.is_dir() && entry.file_name() != "__pycache__" {
-                folders.push(entry.path());
-            } else if kind.is_file() && !copies.contains(&entry.path()) {
-                return Some(entry.path());
-            }
+/// Returns a file that had to stay, if any did.
+fn remove_own(folder: &Path, copies: &[PathBuf]) -> Option<PathBuf> {
+    let mut foreign = None;
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        let (Ok(kind), path) = (entry.file_type(), entry.path()) else { continue };
+        if kind.is_dir() && entry.file_name() == "__pycache__" {
+            let _ = fs::remove_dir_all(path);
+        } else if kind.is_dir() {
+            foreign = remove_own(&path, copies).or(foreign);
+        } else if kind.is_file() && !copies.contains(&path) {
+            foreign = Some(path);
+        } else {
+            let _ = fs::remove_file(path);
         }
     }
-    None
+    let _ = fs::remove_dir(folder);
+    foreign
 }

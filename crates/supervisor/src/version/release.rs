@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 /// A larger program or script is not copied. Past this many bytes of one part, a file is known by its size and time.
 pub(super) const LARGEST_READ: u64 = 256 << 20;
@@ -23,15 +23,12 @@ pub(super) const MOST_IMPORTED_ENTRIES: usize = 2000;
 pub(crate) struct Release {
     /// Made of `settings`, `parts` and `links`.
     pub(crate) id: VersionId,
-    /// A digest of the settings that decide what runs.
+    /// A digest of the settings that say how it is started.
     pub(super) settings: String,
     pub(super) definition: Definition,
     pub(super) parts: Vec<Part>,
     /// Outermost first.
     pub(super) links: Vec<Link>,
-    /// What `definition` comes to, or why it cannot be read again.
-    #[serde(skip)]
-    pub(super) config: OnceLock<Result<Arc<ModuleConfig>, String>>,
 }
 
 /// A file or a folder that belongs to a release.
@@ -83,19 +80,20 @@ pub(super) struct Link {
     pub(super) target: PathBuf,
     /// Whether a launch names a path through it, and so can be pointed at the target instead.
     pub(super) is_named: bool,
+    /// Whether the release's script names a path through it, and so follows it wherever it leads.
+    pub(super) is_in_script: bool,
 }
 
-pub(super) fn settings_digest(config: &ModuleConfig) -> String {
+fn settings_digest(definition: &Definition) -> String {
     let mut digest = Digest::default();
-    for (name, value) in config.stored_identity() {
-        digest.field(name, value);
-    }
+    digest.raw(definition.identity());
     digest.finish()
 }
 
 impl Release {
-    pub(super) fn new(config: &Arc<ModuleConfig>, parts: Vec<Part>, links: Vec<Link>) -> Self {
-        let settings = settings_digest(config);
+    pub(super) fn new(config: &ModuleConfig, parts: Vec<Part>, links: Vec<Link>) -> Self {
+        let definition = config.definition();
+        let settings = settings_digest(&definition);
         let mut id = Digest::default();
         id.field("settings", &settings);
         for part in &parts {
@@ -106,23 +104,25 @@ impl Release {
         }
 
         let id = VersionId(id.finish());
-        Self { id, settings, definition: config.definition(), parts, links, config: Ok(config.clone()).into() }
+        Self { id, settings, definition, parts, links }
     }
 
-    /// The settings that it ran with.
-    pub(crate) fn config(&self) -> Result<Arc<ModuleConfig>, String> {
-        self.config.get().cloned().unwrap_or_else(|| Err("its settings have not been read".to_owned()))
-    }
-
-    /// The same, with the secrets of the `current` settings if those still have them.
-    pub(crate) fn config_with_secrets_of(&self, current: &ModuleConfig) -> Option<Arc<ModuleConfig>> {
-        let renewed = Some(&self.definition).filter(|definition| definition.lacks_secrets());
-        renewed.and_then(|definition| current.earlier(definition).ok()).map(Arc::new).or_else(|| self.config().ok())
-    }
-
-    /// Whether these settings run the same code, if given the same files.
+    /// Whether these settings start the same code, if given the same files.
     pub(crate) fn fits(&self, config: &ModuleConfig) -> bool {
-        self.settings == settings_digest(config)
+        self.settings == settings_digest(&config.definition())
+    }
+
+    /// The `current` settings, with the release's own way to be started.
+    pub(crate) fn config_under(&self, current: &Arc<ModuleConfig>) -> Result<Arc<ModuleConfig>, String> {
+        if self.fits(current) {
+            return Ok(current.clone());
+        }
+
+        let config = current.earlier(&self.definition).map_err(|error| error.to_string())?;
+        if !self.fits(&config) {
+            return Err("its url was not kept, since it may hold a secret".to_owned());
+        }
+        Ok(config.into())
     }
 
     /// Whether it has other contents than `earlier` had under the same name.
@@ -134,14 +134,15 @@ impl Release {
         self.parts.iter().any(is_changed) || self.links.iter().any(is_flipped)
     }
 
-    /// Whether none of its files has been touched.
-    pub(crate) fn is_untouched(&self, files: &FileAccess) -> Result<bool, FileError> {
-        for part in &self.parts {
+    /// One of its paths that has been touched. Imports do not count: some are generated at each start, and one that
+    /// differs only keeps the release from being run again.
+    pub(crate) fn find_touched(&self, files: &FileAccess) -> Result<Option<PathBuf>, FileError> {
+        for part in self.parts.iter().filter(|part| part.role != Role::Imported) {
             if Contents::list(part.role, &part.path, &part.except, files)?.stamp() != part.stamp {
-                return Ok(false);
+                return Ok(Some(part.path.clone()));
             }
         }
-        Ok(true)
+        Ok(None)
     }
 }
 

@@ -29,9 +29,18 @@ impl<'a> Plan<'a> {
     /// `folder` has the module's copies.
     pub(super) fn make(release: &'a Release, folder: &Path, files: &FileAccess) -> Result<Self, LaunchError> {
         let mut plan = Self { flipped: Vec::new(), in_place: Vec::new(), copied: Vec::new() };
-        for link in release.links.iter().filter(|link| link.is_named) {
+        for link in &release.links {
             files.stat(&link.path)?;
-            if link.path.canonicalize().ok().as_ref() != Some(&link.target) {
+            if link.path.canonicalize().ok().as_ref() == Some(&link.target) {
+                continue;
+            }
+            if link.is_in_script {
+                let link = link.path.display();
+                let why =
+                    format!("its script names {link}, which leads elsewhere now (use paths relative to the script)");
+                return Err(LaunchError::NotKept(why));
+            }
+            if link.is_named {
                 plan.flipped.push(link);
             }
         }
@@ -98,8 +107,9 @@ fn copy_of<'a>(part: &'a Part, place: &Path, folder: &Path, files: &FileAccess) 
     let change = format!("{} {}", place.display(), if place.exists() { "has changed" } else { "is gone" });
     let Some(original) = &part.original else {
         let what = if part.role == Role::Imported { "which it may load" } else { "which it watches" };
+        let advice = if place == part.path { " (give each version a folder, and flip a link)" } else { "" };
         return Err(LaunchError::NotKept(format!(
-            "{change}, {what}, and only a program and its script are kept (give each version a folder, and flip a link)"
+            "{change}, {what}, and only a program and its script are kept{advice}"
         )));
     };
     if let Some(why) = &original.not_copied {

@@ -8,6 +8,8 @@ use crate::context::NodeContext;
 use mesh_mcp::Listing;
 use mesh_process::{FileAccess, FileError, with_files};
 use serde::{Deserialize, Serialize};
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -149,7 +151,9 @@ pub(super) fn replace_file(path: &Path, value: &impl Serialize) -> io::Result<()
     if let Some(folder) = path.parent() {
         fs::create_dir_all(folder)?;
     }
-    let written = fs::write(&draft, serde_json::to_vec(value)?).and_then(|()| fs::rename(&draft, path));
+    let bytes = serde_json::to_vec(value)?;
+    let file = fs::File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft);
+    let written = file.and_then(|mut file| file.write_all(&bytes)).and_then(|()| fs::rename(&draft, path));
     if written.is_err() {
         let _ = fs::remove_file(&draft);
     }

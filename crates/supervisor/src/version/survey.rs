@@ -1,7 +1,7 @@
 //! Finds out which [`Release`] is on disk, and copies its program and its script. This happens before a launch, since
 //! afterwards they may be gone.
 
-use super::imports::Search;
+use super::imports::{Search, read_script};
 use super::release::{Contents, Link, Original, Part, Release, Role};
 use super::resolved::Resolved;
 use super::{copies, paths};
@@ -43,7 +43,11 @@ impl Survey<'_> {
             parts.extend(self.other_part(Role::Imported, path, &copied)?);
         }
 
-        let links = links(resolved, &parts);
+        let mut scripts = String::new();
+        for script in parts.iter().filter_map(|part| part.original.as_ref()) {
+            scripts.extend(read_script(&script.path, self.files)?);
+        }
+        let links = links(resolved, &parts, &scripts);
         Ok(Release::new(config, parts, links))
     }
 
@@ -121,7 +125,8 @@ impl Survey<'_> {
     }
 }
 
-fn links(resolved: &Resolved, parts: &[Part]) -> Vec<Link> {
+/// `scripts` is the text of the program and the script.
+fn links(resolved: &Resolved, parts: &[Part], scripts: &str) -> Vec<Link> {
     let mut named = Vec::from_iter(resolved.program().map(Path::to_owned));
     paths::rewrite(&mut resolved.invocation().clone(), &mut |path| {
         named.push(path.to_owned());
@@ -135,9 +140,18 @@ fn links(resolved: &Resolved, parts: &[Part]) -> Vec<Link> {
 
     // A path sorts before all that is under it.
     let steps: BTreeSet<_> = ends.into_iter().flat_map(Path::ancestors).filter(|step| step.is_symlink()).collect();
+
+    // The working folder is pointed past a link, and relative paths with it.
+    let cwd = &resolved.invocation().cwd;
+    let words = scripts.split(|c: char| c.is_whitespace() || "'\"`;()=:!".contains(c));
+    let in_script: Vec<_> = words.filter(|word| word.contains('/')).map(Path::new).collect();
+    let leads_through =
+        |word: &Path, link: &Path| cwd.join(word).starts_with(link) && (word.is_absolute() || !cwd.starts_with(link));
+
     let link = |path: &Path| {
+        let is_in_script = in_script.iter().any(|word| leads_through(word, path));
         let is_named = named.iter().any(|named| named.starts_with(path));
-        Some(Link { path: path.to_owned(), target: path.canonicalize().ok()?, is_named })
+        Some(Link { path: path.to_owned(), target: path.canonicalize().ok()?, is_named, is_in_script })
     };
     steps.into_iter().filter_map(link).collect()
 }

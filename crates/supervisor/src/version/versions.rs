@@ -101,6 +101,7 @@ impl Versions {
     /// Puts a kept version in force. The settings that were asked for stay so, and their files stay watched.
     pub(crate) fn keep(&mut self, kept: Arc<Version>) {
         if kept.config() != self.active.config() {
+            // Either the requested settings fit the kept files and come into force, or they are set aside.
             let requested = self.rejected.take().unwrap_or_else(|| self.active.clone());
             if requested.config() == kept.config() {
                 self.active = requested;

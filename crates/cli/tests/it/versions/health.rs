@@ -4,7 +4,7 @@ use super::*;
 use crate::leases::{await_holder, jetstream};
 use crate::observing::get;
 use crate::{assert_says, mesh, shop};
-use mesh_testkit::{Port, Process, module};
+use mesh_testkit::{Port, Process, module, puppet};
 
 const HEALTH: &str = "health = { tool = 'echo', args = { deep = true }, every = '50ms', failures = 2 }\n";
 const AILING: [&str; 4] = ["--fail", "echo", "--while", "ill"];
@@ -98,4 +98,35 @@ async fn a_health_tool_that_the_bundle_lacks_is_a_warning() {
     let (_bus, node) = shop(&["--revision", "2026-07-28"], "health.tool = 'ecko'").await;
     assert_says(node.site.cli(&["status"]).await.ok(), &["health.tool names \"ecko\"", "the nearest is \"echo\""]);
     node.journal("shop").await_calls("ecko", 1).await;
+}
+
+#[tokio::test]
+async fn an_unhealthy_child_stays_if_no_other_can_start() {
+    let (bus, site) = (Bus::start().await, site());
+    let flags = AILING.join(" ");
+    site.executable("shop", format!("#!/bin/sh\n[ -e ill ] && exit 1\nexec '{}' {flags}\n", puppet()));
+    let node = site.on(&bus).serve(&[SHOP, HEALTH].concat()).await;
+    let first = node.bundle("shop").await;
+
+    node.site.write("ill", "");
+    node.await_entry("shop", "has tried twice", |entry| entry["launches"].as_u64() >= Some(3)).await;
+    assert_eq!(node.call("shop.who", json!({})).await.ok()["pid"], first.pid());
+}
+
+#[tokio::test]
+async fn a_version_that_is_never_healthy_goes_no_further_than_the_first_node() {
+    let bus = Bus::start().await;
+    let mut nodes = Vec::new();
+    for name in ["alpha", "beta"] {
+        let site = site().on(&bus).named(name);
+        site.install("shop", &["--fail", "echo"]);
+        let node = site.serve(&format!("{SHOP}{HEALTH}watch = false\nprobation = '2s'")).await;
+        node.await_state("shop", "unhealthy").await;
+        node.site.install("shop", &["--fail", "echo", "--version", "2"]);
+        nodes.push(node);
+    }
+
+    let told = site().on(&bus).cli(&["restart", "shop"]).await.failed(1);
+    assert_says(told, &["stopped before beta", "has not passed its probation on alpha", "out of order"]);
+    assert_eq!(versions(&nodes[0]).await["active"]["proven"], false);
 }

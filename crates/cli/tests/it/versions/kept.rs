@@ -207,3 +207,52 @@ async fn a_history_that_cannot_be_read_is_named_and_left_as_it_is() {
     node.stop().await;
     assert_eq!(fs::read_to_string(history).unwrap(), r#"{"format": 99}"#);
 }
+
+#[tokio::test]
+async fn a_script_that_names_the_flipped_link_is_not_taken_for_the_old_version() {
+    let (bus, site) = (Bus::start().await, site());
+    for folder in ["v1", "v2"] {
+        site.executable(&format!("{folder}/run"), format!("#!/bin/sh\nexec {}\n", site.path("current/server")));
+        site.executable(&format!("{folder}/server"), script(folder));
+    }
+    flip(&site, "current", "v1");
+    let node = site.on(&bus).serve("[modules.shop]\ncommand = './current/run'").await;
+    flip(&node.site, "current", "v2");
+    await_version(&node, "v2").await;
+
+    assert_says(node.site.cli(&["rollback", "shop"]).await.failed(1), &["its script names", "leads elsewhere"]);
+}
+
+#[tokio::test]
+async fn files_that_a_new_gate_turns_down_do_not_come_back_as_the_last_good_version() {
+    let (_bus, node) = deployed("").await;
+    node.stop().await;
+    node.site.write("scenario.toml", "[[steps]]\ncall = 'missing'");
+
+    let node = node.site.serve(&format!("{SHOP}verify = 'scenario.toml'")).await;
+    assert_says(node.call("shop.who", json!({})).await.failure("unavailable"), &["rejected by verify"]);
+}
+
+#[tokio::test]
+async fn builds_that_never_start_and_files_that_a_copy_writes_leave_no_copies_behind() {
+    let (bus, site) = (Bus::start().await, site());
+    site.executable("shop", BROKEN);
+    let node = site.on(&bus).serve(&format!("{SHOP}watch = false")).await;
+    for number in 0..6 {
+        node.site.executable("shop", format!("{BROKEN}# {number}"));
+        node.site.cli(&["restart", "shop"]).await.failed(1);
+    }
+    assert!(kept_files(&node).len() <= 2, "{:?}", kept_files(&node));
+
+    let writes = script("1").replace("exec", "case $0 in *tree*) echo $$ >\"$0.pid\";; esac\nexec");
+    node.site.executable("shop", writes);
+    node.site.cli(&["restart", "shop"]).await.ok();
+    node.site.executable("shop", BROKEN);
+    crash(&node).await;
+    assert_eq!(version(&node).await, "1");
+
+    assert_says(node.stop().await.stderr, &["has left", "shop.pid"]);
+    let find =
+        node.site.program("find").args(["state", "-path", "*/run-*", "!", "-type", "d", "-printf", "%f"]).output();
+    assert_eq!(String::from_utf8(find.unwrap().stdout).unwrap(), "shop.pid");
+}

@@ -62,7 +62,7 @@ async fn under_steady_load_each_kind_of_release_ends_on_the_right_version_and_ev
 
         let releases: [(&[&str], _); 3] = [
             (&CANNOT_START, "no schema"),
-            (&["--version", "crashes", "--crash-after", "1000"], "rolled back to version good"),
+            (&["--version", "crashes", "--crash-after", "1000"], "rolled back, and version good"),
             (&["--version", "fails", "--fail", "*"], "of its last"),
         ];
         for (flags, error) in releases {
@@ -143,7 +143,7 @@ async fn a_version_that_was_rolled_back_is_left_alone_until_it_changes_or_an_ope
     let node = restarted(node).await;
     let entry = node.entry("shop").await;
     assert_eq!((&entry["version"], &entry["launches"]), (&json!("1"), &json!(1)));
-    assert_says(entry["error"].to_string(), &["version 2 (", "was rolled back to version 1 (", "exited"]);
+    assert_says(entry["error"].to_string(), &["version 2 (", "was rolled back, and version 1 (", "exited"]);
 
     node.site.cli(&["restart", "shop"]).await.ok();
     assert_eq!(await_version(&node, "2").await["error"], Value::Null);
@@ -215,4 +215,84 @@ async fn a_bad_version_stays_and_says_so_if_the_old_one_cannot_be_run() {
         assert_says(entry["error"].to_string(), &["settings has changed"]);
         assert_eq!((version(&node).await, &entry["launches"]), (json!("2"), &json!(2)));
     }
+}
+
+#[tokio::test]
+async fn a_hotfix_that_is_as_bad_is_compared_with_the_last_good_version() {
+    for hotfix in [["--fail", "echo"], ["--crash-after", "500"]] {
+        let (_bus, node) = deployed(FOR_EVER).await;
+        node.site.install("shop", &["--version", "2", "--fail", "echo"]);
+        await_version(&node, "2").await;
+        for _ in 0..9 {
+            node.call("shop.echo", json!({})).await.failure("tool_error");
+        }
+
+        node.site.install("shop", &[&["--version", "3"][..], &hotfix].concat());
+        await_version(&node, "3").await;
+        eventually("calls work again", async || {
+            node.call("shop.echo", json!({})).await.kind().is_none() && node.entry("shop").await["version"] == "1"
+        })
+        .await;
+    }
+}
+
+#[tokio::test]
+async fn a_probation_goes_on_while_the_version_has_calls_and_no_success() {
+    let (_bus, node) = deployed("probation = '500ms'\ncall_timeout = '2s'").await;
+    node.site.install("shop", &["--version", "2", "--ignore", "tools/call"]);
+    await_version(&node, "2").await;
+
+    let calls = futures_util::future::join_all((0..12).map(|_| node.call("shop.who", json!({})))).await;
+    calls.iter().for_each(|reply| drop(reply.failure("timeout")));
+    await_error(&node, "was rolled back").await;
+    assert_eq!(version(&node).await, "1");
+}
+
+#[tokio::test]
+async fn a_rollback_undoes_no_confinement_and_a_denied_tool_is_no_failure() {
+    let bus = Bus::start().await;
+    let node = site().on(&bus).serve(&module("shop", &[], FOR_EVER)).await;
+    reload(&node, &module("shop", &["--version", "2"], &format!("{FOR_EVER}deny = ['echo']"))).await;
+    for _ in 0..20 {
+        node.call("shop.echo", json!({})).await.failure("unknown_tool");
+    }
+    assert_eq!(version(&node).await, "2");
+
+    crash(&node).await;
+    assert_eq!(version(&node).await, "1");
+    node.call("shop.echo", json!({})).await.failure("unknown_tool");
+
+    // Settings that fail are tried at each reload, whatever was rolled back before.
+    let broken = module("shop", &CANNOT_START, FOR_EVER);
+    for _ in 0..2 {
+        assert_says(reload(&node, &broken).await["failed"]["shop"].to_string(), &["no schema"]);
+    }
+}
+
+#[tokio::test]
+async fn an_operators_rollback_on_top_of_an_automatic_one_goes_back_once() {
+    let (_bus, node) = deployed("probation = '1s'").await;
+    node.site.write("go", "");
+    node.site.install("shop", &["--version", "2", "--await", "go"]);
+    await_proven(&node, "2").await;
+    reload(&node, &[SHOP, FOR_EVER].concat()).await;
+    node.site.install("shop", &["--version", "3"]);
+    await_version(&node, "3").await;
+    let from = json!({"module": "shop", "id": versions(&node).await["active"]["id"]}).to_string();
+
+    fs::remove_file(node.site.path("go")).unwrap();
+    crash(&node).await;
+    node.serve.await_log("rolling back to version 2").await;
+    let during = node.request("mesh.node.alpha.ctl.rollback", &[], br#"{"module": "shop"}"#);
+    versions(&node).await;
+    node.site.write("go", "");
+    assert_eq!(during.await.ok()["active"]["version"], "2");
+
+    let after = node.request("mesh.node.alpha.ctl.rollback", &[], from.as_bytes()).await;
+    assert_eq!(after.ok()["active"]["version"], "2");
+
+    // The version on disk is the one that probation turned down, and an operator's rollback holds against that too.
+    node.site.cli(&["rollback", "shop"]).await.ok();
+    node.site.cli(&["restart", "shop"]).await.ok();
+    assert_eq!(version(&node).await, "1");
 }

@@ -3,6 +3,8 @@
 use super::*;
 use crate::assert_says;
 use crate::load::Load;
+use crate::team::reload;
+use mesh_testkit::module;
 
 async fn token(node: &Node) -> Value {
     node.call("shop.env", json!({})).await.ok()["env"]["TOKEN"].take()
@@ -60,7 +62,10 @@ async fn a_secret_is_rotated_while_a_rejected_file_is_on_disk() {
             assert_says(node.site.cli(&["restart", "shop"]).await.failed(1), &["no schema"]);
         }
         await_token(&node, "second").await;
-        assert_says(node.entry("shop").await["error"].to_string(), &["no schema"]);
+
+        // A file that is not watched waits for its rollout, and is not even tried.
+        let error = node.entry("shop").await["error"].to_string();
+        assert_eq!(error.contains("no schema"), !keys.contains("watch = false"), "{error}");
     }
 }
 
@@ -77,4 +82,17 @@ async fn a_secret_that_the_bundle_cannot_start_with_leaves_the_old_child_serving
 
     node.site.write("token", "--version 2");
     node.await_entry("shop", "has no error", |entry| entry["error"].is_null()).await;
+}
+
+#[tokio::test]
+async fn a_secret_in_the_settings_is_rotated_while_those_are_rolled_back() {
+    let bus = Bus::start().await;
+    let shop = |version, token: &str| module("shop", &["--version", version], &format!("env.TOKEN = '{token}'"));
+    let node = site().on(&bus).serve(&shop("1", "first")).await;
+    reload(&node, &shop("2", "first")).await;
+    node.site.cli(&["rollback", "shop"]).await.ok();
+
+    assert_eq!(reload(&node, &shop("2", "second")).await["failed"], json!({}));
+    assert_eq!([version(&node).await, token(&node).await], ["1", "second"]);
+    assert_eq!(reload(&node, &shop("2", "second")).await["changed"], json!([]));
 }
