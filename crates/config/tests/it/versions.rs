@@ -110,3 +110,12 @@ fn no_secret_is_stored_however_it_is_written() {
         assert_eq!(module.earlier(&stored(&module)).unwrap(), *module, "{keys}");
     }
 }
+
+#[test]
+fn the_text_that_stored_ids_are_made_of_stays_as_it_is() {
+    let site = Site::new(&[]);
+    let module = shop(&site, "env = { MODE = 'fast', API_KEY = 'x' }\nargs = ['1.4']\ncommand = 'run'\nreplicas = 2");
+    let folder = serde_json::json!(site.dir.path());
+    let table = r#"{"args":["1.4"],"command":"run","env":{"MODE":"fast"}}"#;
+    assert_eq!(module.definition().identity(), format!(r#"[{folder},{table},[],{{}},[["env","API_KEY"]],null]"#));
+}
