@@ -43,7 +43,7 @@ pub(crate) enum Command {
         from: Option<String>,
         outcome: Requester,
     },
-    /// The stored history, and the release on disk if the history bars any.
+    /// The stored history, and the release on disk if the start depends on which that is.
     Recalled(Result<History, String>, Option<Arc<Release>>),
     /// From the task with this id: the release that the candidate would run.
     Screened(tokio::task::Id, Occasion, Option<Arc<Release>>),

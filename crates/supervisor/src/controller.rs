@@ -44,6 +44,8 @@ pub(crate) struct Controller {
     pool: Pool,
     callers: Arc<CallerPools>,
     boot: Boot,
+    /// Callers' children wait for the outcome of the first start.
+    holds_callers_back: bool,
     versions: Versions,
     releases: Releases,
     probation: Option<Box<OnProbation>>,
@@ -98,6 +100,7 @@ impl Controller {
             status,
             callers,
             boot: Boot::ReadingHistory,
+            holds_callers_back: false,
             versions,
             releases: Releases::default(),
             probation: None,
@@ -227,6 +230,7 @@ impl Controller {
             self.follow_secrets();
             self.pool.meet_demand();
             self.advance_pool();
+            self.admit_callers_when_due();
         }
         self.watches.retain(|version| self.versions.contains(version));
         self.report();

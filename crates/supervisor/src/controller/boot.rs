@@ -2,7 +2,7 @@
 
 use super::Controller;
 use crate::command::Command;
-use crate::lifecycle::Event;
+use crate::lifecycle::{Event, State};
 use crate::prepare::{stored_tools, survey};
 use crate::version::{History, Release};
 use mesh_config::Start;
@@ -23,8 +23,11 @@ impl Controller {
         let (shared, version) = (self.shared.clone(), self.versions.active().clone());
         tokio::spawn(async move {
             let history = shared.archive.load().await;
-            let bars_any = history.as_ref().is_ok_and(|history| history.barred().next().is_some());
-            let on_disk = if bars_any { Box::pin(survey(&shared, &version)).await.1 } else { None };
+            let has_callers_children = version.config().isolate.is_some();
+            let disk_matters = history.as_ref().is_ok_and(|history| {
+                history.barred().next().is_some() || (has_callers_children && history.active().is_some())
+            });
+            let on_disk = if disk_matters { Box::pin(survey(&shared, &version)).await.1 } else { None };
             shared.send(Command::Recalled(history, on_disk));
         });
     }
@@ -35,7 +38,13 @@ impl Controller {
         if let Some(barred) = on_disk.and_then(|release| self.releases.bar_on(release)).cloned() {
             self.resume_rollback(&barred);
         }
-        self.callers.note_booted();
+
+        // Callers' children wait until the module's own has shown whether a new version on disk starts.
+        let is_untried = on_disk.is_some_and(|release| !self.releases.history.is_active(release));
+        self.holds_callers_back = is_untried && self.versions.running().kept().is_none();
+        if !self.holds_callers_back {
+            self.callers.note_booted();
+        }
 
         // Stored tools are those of the version on disk.
         let version = self.versions.running().clone();
@@ -47,6 +56,13 @@ impl Controller {
         self.boot = Boot::ReadingTools;
         let shared = self.shared.clone();
         tokio::spawn(async move { shared.send(Command::StoredTools(stored_tools(shared.clone(), version).await)) });
+    }
+
+    pub(super) fn admit_callers_when_due(&mut self) {
+        if self.holds_callers_back && self.boot == Boot::Done && self.pool.lifecycle().state() != State::Starting {
+            self.holds_callers_back = false;
+            self.callers.note_booted();
+        }
     }
 
     pub(super) fn use_stored_tools(&mut self, listing: Option<Listing>) {

@@ -346,6 +346,7 @@ async fn no_metric_names_a_caller() {
     let port = mesh_testkit::Port::free();
     let toml = format!("http.listen = '127.0.0.1:{}'\n{}", port.number(), module("shop", &[], ISOLATE));
     let (_bus, node) = crate::mesh(&toml).await;
+    node.serve.await_log("is ready: ").await;
     child_of(&node, "zelda").await;
     node.call("shop.who", json!({})).await.failure("forbidden");
 

@@ -39,7 +39,9 @@ async fn await_version_for_all(node: &Node, version: &str) {
 async fn callers_get_the_last_good_version_while_a_rejected_one_is_on_disk() {
     for has_own_child in [true, false] {
         let (_bus, node) = with_tokens(has_own_child, "").await;
-        node.site.install("shop", &CANNOT_START);
+
+        // It fails slowly, so that after the restart a call comes before the node has found that out.
+        node.site.install("shop", &[&CANNOT_START[..], &["--delay", "700"]].concat());
         await_error_for_ann(&node, "the new version failed").await;
 
         call_as(&node, "ann", "shop.crash", json!({})).await.failure("exited");
