@@ -15,13 +15,41 @@ pub(crate) fn stopped_before(error: anyhow::Error, rest: &[String]) -> anyhow::E
     if rest.is_empty() { error } else { error.context(format!("stopped before {}", output::joined(rest))) }
 }
 
-pub(crate) async fn status_before(client: &Client, node: &str) -> anyhow::Result<NodeStatus> {
-    client.node(node).status().await.with_context(|| format!("{node} does not answer"))
+/// Makes a change on one node after another, up to the first where it fails. `change` returns the modules that it has
+/// swapped. If it `waits`, those must pass their probation before the next node has its turn.
+pub(crate) async fn change_each(
+    client: &Client,
+    nodes: &[String],
+    waits: bool,
+    change: impl AsyncFn(&str) -> anyhow::Result<Vec<String>>,
+) -> anyhow::Result<()> {
+    for (index, node) in nodes.iter().enumerate() {
+        let rest = &nodes[index + 1..];
+        let outcome = if waits && !rest.is_empty() {
+            change_and_wait(client, node, &change).await
+        } else {
+            change(node).await.map(drop)
+        };
+        outcome.map_err(|error| stopped_before(error, rest))?;
+    }
+    Ok(())
+}
+
+async fn change_and_wait(
+    client: &Client,
+    node: &str,
+    change: &impl AsyncFn(&str) -> anyhow::Result<Vec<String>>,
+) -> anyhow::Result<()> {
+    let before = client.node(node).status().await.with_context(|| format!("{node} does not answer"))?;
+    for module in change(node).await? {
+        await_probation(client, &before, &module).await?;
+    }
+    Ok(())
 }
 
 /// After a swap: waits until the module's version has passed its probation, if it has one. `before` is the node's
 /// status from before the swap, since a bad version may be gone again by the first look.
-pub(crate) async fn await_probation(client: &Client, before: &NodeStatus, module: &str) -> anyhow::Result<()> {
+async fn await_probation(client: &Client, before: &NodeStatus, module: &str) -> anyhow::Result<()> {
     if !before.features.iter().any(|feature| feature == VERSIONS_FEATURE) {
         return Ok(());
     }

@@ -92,18 +92,14 @@ impl Node<'_> {
     /// Has it retry or drop one dead letter. It waits for as long as the node reports that it is working.
     #[doc(hidden)]
     pub async fn settle_letter(&self, action: LetterAction, letter: &StoredLetter) -> Result<LetterOutcome, Error> {
-        self.check_name()?;
         let verb = match action {
             LetterAction::Retry => "retry",
             LetterAction::Drop => "drop",
         };
-        let subject = self.client.subjects().control(self.name, verb);
         // Anybody with the right may publish an event, with an id that would not fit in a command.
         let id = Some(letter.event.id.clone()).filter(|id| id.len() <= LONGEST_ID);
-        let body = encode(&ControlRequest { sequence: letter.sequence, id, ..about(&letter.record.module) })?;
-
-        let answer = self.client.ask_with(subject, &[(header::ACCEPT_PROGRESS, "true")], body, 5 * HEARTBEAT).await?;
-        answer.ok_or_else(|| Error::Missing(format!("no node named {} is on the bus", self.name)))
+        let body = ControlRequest { sequence: letter.sequence, id, ..about(&letter.record.module) };
+        self.ask_with(verb, &[(header::ACCEPT_PROGRESS, "true")], body, 5 * HEARTBEAT).await
     }
 
     fn check_name(&self) -> Result<(), Error> {
@@ -113,9 +109,19 @@ impl Node<'_> {
     }
 
     async fn ask<T: DeserializeOwned>(&self, verb: &str, body: ControlRequest, patience: Duration) -> Result<T, Error> {
+        self.ask_with(verb, &[], body, patience).await
+    }
+
+    async fn ask_with<T: DeserializeOwned>(
+        &self,
+        verb: &str,
+        headers: &[(&str, &str)],
+        body: ControlRequest,
+        patience: Duration,
+    ) -> Result<T, Error> {
         self.check_name()?;
         let subject = self.client.subjects().control(self.name, verb);
-        let answer = self.client.ask(subject, encode(&body)?, patience).await?;
+        let answer = self.client.ask_with(subject, headers, encode(&body)?, patience).await?;
         answer.ok_or_else(|| Error::Missing(format!("no node named {} is on the bus", self.name)))
     }
 }

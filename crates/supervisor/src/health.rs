@@ -47,8 +47,7 @@ impl Health {
 
     /// Judges the module by the children that are `serving`.
     pub(crate) fn update(&mut self, serving: &[Generation]) {
-        let passed = serving.iter().filter(|child| self.has_passed(**child)).count();
-        if passed > 0 {
+        if serving.iter().any(|child| self.has_passed(*child)) {
             self.cause = None;
         } else if let Some(causes) = serving.iter().map(|child| self.cause_of(*child)).collect::<Option<Vec<_>>>()
             && let Some(cause) = causes.last()

@@ -31,10 +31,6 @@ pub trait Host: Send + Sync + 'static {
     #[doc(hidden)]
     fn announce(&self, _event: &str, _pid: Option<u32>, _message: &str) {}
 
-    /// A child's list of `resources`, or of `prompts`, has changed.
-    #[doc(hidden)]
-    fn list_changed(&self, _list: &str) {}
-
     /// A call that was marked for the audit log has been answered.
     #[doc(hidden)]
     fn audit(&self, _record: &CallRecord<'_>, _audited: Audited) {}

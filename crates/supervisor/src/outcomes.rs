@@ -69,7 +69,6 @@ impl Outcomes {
     /// `tools_before` are those of the version that is replaced. If that was on probation itself, the new one is
     /// compared with the last that was not.
     pub(crate) fn begin_probation(&self, tools_before: Vec<String>) {
-        self.set_on(true);
         self.change(|stage, now| match stage {
             Stage::Proven(before) => Stage::OnProbation(Probation::new(before, now), tools_before),
             Stage::OnProbation(earlier, tools) => Stage::OnProbation(earlier.next(now), tools),

@@ -35,7 +35,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(3);
 const WAIT_ONCE_WORKING: RangeInclusive<Duration> = LONGEST_WAIT..=Duration::from_secs(30);
 /// One that has had any success is given the time for this many, so that a slow caller can come again.
 const SLOW_SUCCESSES_AWAITED: f64 = 4.0;
-/// They have if they come at less than this share of their old pace.
+/// Successes have dried up if they come at less than this share of their old pace.
 const DRIED_UP: f64 = 0.25;
 
 /// The calls of a version on probation.

@@ -3,8 +3,8 @@
 use super::{Outcome, verdict};
 use crate::mesh::{Mesh, catalogues};
 use crate::output::{self, joined, print};
-use crate::rollout::{await_probation, status_before, stopped_before};
-use anyhow::{Context, anyhow};
+use crate::rollout::change_each;
+use anyhow::{Context, ensure};
 use mesh_client::Client;
 use mesh_client::operate::Reloaded;
 
@@ -22,13 +22,19 @@ pub(crate) struct Args {
 
 pub(super) async fn run(args: Args) -> Outcome {
     let settings = &args.mesh.settings;
-    let (client, own) = settings.own_node().await?;
+    let config = settings.load()?;
+    let client = mesh_runtime::connect_as(&config, settings.caller.as_deref()).await?;
 
-    // A command that names no node, on a machine that runs none, can only mean all.
+    // A command that names no node means the only one, or this machine's, or else all.
+    let mut own = config.node;
     if args.all || settings.names_no_node() {
-        let nodes: Vec<_> = catalogues(&client).await?.into_iter().map(|catalogue| catalogue.node).collect();
-        if args.all || !nodes.contains(&own) {
-            return reload_each(&client, &nodes, &args).await;
+        let mut nodes: Vec<_> = catalogues(&client).await?.into_iter().map(|catalogue| catalogue.node).collect();
+        if !args.all && nodes.len() == 1 {
+            own = nodes.remove(0);
+        } else if args.all || !nodes.contains(&own) {
+            let change = async |node: &str| reload_one_of_many(&client, node, args.mesh.json).await;
+            change_each(&client, &nodes, !args.no_wait, change).await?;
+            return verdict(true);
         }
     }
 
@@ -45,32 +51,19 @@ async fn reload(client: &Client, node: &str) -> anyhow::Result<Reloaded> {
     client.node(node).reload().await.with_context(|| format!("{node} was not reloaded"))
 }
 
-async fn reload_each(client: &Client, nodes: &[String], args: &Args) -> Outcome {
-    for (index, node) in nodes.iter().enumerate() {
-        let rest = &nodes[index + 1..];
-        let stop = |error| stopped_before(error, rest);
-        let waits = !rest.is_empty() && !args.no_wait;
-
-        let before = if waits { Some(status_before(client, node).await.map_err(stop)?) } else { None };
-        let report = reload(client, node).await.map_err(stop)?;
-        if args.mesh.json {
-            let mut row = serde_json::to_value(&report)?;
-            row["node"] = node.as_str().into();
-            output::print_json(&row)?;
-        } else {
-            lines(&report).iter().try_for_each(|line| print(format!("{}: {line}", output::plain(node))))?;
-        }
-        if !report.failed.is_empty() {
-            return Err(stop(anyhow!("{} failed on {node}", joined(report.failed.keys()))));
-        }
-
-        if let Some(before) = &before {
-            for module in report.changed.iter().chain(&report.added) {
-                await_probation(client, before, module).await.map_err(stop)?;
-            }
-        }
+/// Returns the modules that it has swapped or started.
+async fn reload_one_of_many(client: &Client, node: &str, json: bool) -> anyhow::Result<Vec<String>> {
+    let report = reload(client, node).await?;
+    if json {
+        let mut row = serde_json::to_value(&report)?;
+        row["node"] = node.into();
+        output::print_json(&row)?;
+    } else {
+        lines(&report).iter().try_for_each(|line| print(format!("{}: {line}", output::plain(node))))?;
     }
-    verdict(true)
+
+    ensure!(report.failed.is_empty(), "{} failed on {node}", joined(report.failed.keys()));
+    Ok([report.changed, report.added].concat())
 }
 
 fn lines(report: &Reloaded) -> Vec<String> {

@@ -1,7 +1,7 @@
 //! `mesh-tools restart`
 
 use super::{Outcome, verdict};
-use crate::rollout::{await_probation, status_before, stopped_before};
+use crate::rollout::change_each;
 use crate::{mesh::Mesh, output};
 use anyhow::Context;
 use mesh_client::Client;
@@ -24,17 +24,8 @@ pub(super) async fn run(args: Args) -> Outcome {
     let client = args.mesh.settings.connect().await?;
     let nodes = args.mesh.settings.nodes(&client, Some(&args.module)).await?;
 
-    for (index, node) in nodes.iter().enumerate() {
-        let rest = &nodes[index + 1..];
-        let stop = |error| stopped_before(error, rest);
-        let waits = !rest.is_empty() && !args.no_wait;
-
-        let before = if waits { Some(status_before(&client, node).await.map_err(stop)?) } else { None };
-        restart(&client, node, &args).await.map_err(stop)?;
-        if let Some(before) = before {
-            await_probation(&client, &before, &args.module).await.map_err(stop)?;
-        }
-    }
+    let change = async |node: &str| restart(&client, node, &args).await.map(|()| vec![args.module.clone()]);
+    change_each(&client, &nodes, !args.no_wait, change).await?;
     verdict(true)
 }
 

@@ -319,14 +319,18 @@ async fn a_letter_that_a_dying_node_stored_anew_and_did_not_remove_counts_once()
     assert_eq!(stored(&node).await, 0);
 }
 
+async fn make_2000_letters(node: &Node) {
+    for _ in 0..4 {
+        node.call("shop.publish", json!({"event": "tick", "count": 500})).await.ok();
+    }
+    await_stored(node, 2000).await;
+}
+
 #[tokio::test]
 async fn thousands_of_letters_are_each_tried_once_even_by_a_module_with_a_short_queue() {
     let bus = jetstream().await;
     let node = node(&bus, "alpha", &audit("max_in_flight = 2\nmax_queued = 2")).await;
-    for _ in 0..4 {
-        node.call("shop.publish", json!({"event": "tick", "count": 500})).await.ok();
-    }
-    await_stored(&node, 2000).await;
+    make_2000_letters(&node).await;
 
     assert_eq!(unsettled(dead(&node.site, "--retry").await).matches("failed again").count(), 2000);
     assert_eq!(stored(&node).await, 2000);
@@ -341,10 +345,7 @@ async fn thousands_of_letters_are_each_tried_once_even_by_a_module_with_a_short_
 async fn a_list_ends_when_its_last_letters_are_dropped_while_it_is_read() {
     let bus = jetstream().await;
     let node = node(&bus, "alpha", &audit("")).await;
-    for _ in 0..4 {
-        node.call("shop.publish", json!({"event": "tick", "count": 500})).await.ok();
-    }
-    await_stored(&node, 2000).await;
+    make_2000_letters(&node).await;
 
     let client = mesh_client::Client::connect(&bus.url()).await.unwrap();
     let letters = client.dead_letters(None).await.unwrap();

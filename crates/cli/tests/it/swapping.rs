@@ -16,15 +16,15 @@ async fn serving(site: Site, command: &str, keys: &str) -> (Bus, Node) {
     (bus, node)
 }
 
-async fn await_version(node: &Node, version: &str) -> Value {
+pub(crate) async fn await_version(node: &Node, version: &str) -> Value {
     node.await_entry("shop", &format!("is version {version}"), |entry| entry["version"] == version).await
 }
 
-async fn await_error(node: &Node, words: &str) -> Value {
+pub(crate) async fn await_error(node: &Node, words: &str) -> Value {
     node.await_entry("shop", &format!("says {words}"), |entry| entry["error"].to_string().contains(words)).await
 }
 
-fn script(version: &str) -> String {
+pub(crate) fn script(version: &str) -> String {
     format!("#!/bin/sh\nexec '{}' --version {version}\n", puppet())
 }
 

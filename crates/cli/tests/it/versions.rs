@@ -8,6 +8,7 @@ mod probation;
 mod secrets;
 
 use crate::site;
+use crate::swapping::{await_error, await_version};
 use mesh_testkit::{Bus, Node, Site, Value, eventually, json};
 use std::{fs, os::unix::fs::symlink};
 
@@ -33,14 +34,6 @@ async fn restarted(node: Node) -> Node {
 /// The version that answers a call on this very node.
 async fn version(node: &Node) -> Value {
     node.request(&format!("mesh.node.{}.tool.shop.who", node.site.name()), &[], b"").await.ok()["version"].take()
-}
-
-async fn await_version(node: &Node, version: &str) -> Value {
-    node.await_entry("shop", &format!("is version {version}"), |entry| entry["version"] == version).await
-}
-
-async fn await_error(node: &Node, words: &str) -> Value {
-    node.await_entry("shop", &format!("says {words}"), |entry| entry["error"].to_string().contains(words)).await
 }
 
 async fn crash(node: &Node) {

@@ -125,10 +125,6 @@ impl Host for ModuleHost {
         ModuleHost::announce(self, event, pid, message);
     }
 
-    fn list_changed(&self, list: &str) {
-        self.announce(list, None, &format!("its {list} have changed"));
-    }
-
     fn audit(&self, record: &CallRecord<'_>, audited: Audited) {
         self.module.audit.record_call(Some(self.module.name.clone()), record, audited);
     }

@@ -226,7 +226,7 @@ impl<'a> Session<'a> {
         loop {
             changed.notified().await;
             if self.task.config().offers(list) {
-                self.task.shared.host.list_changed(list);
+                self.task.shared.host.announce(list, None, &format!("its {list} have changed"));
             }
             Box::pin(sleep(LIST_PAUSE)).await;
         }

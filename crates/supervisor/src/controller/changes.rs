@@ -173,9 +173,9 @@ impl Controller {
         self.outcome = self.causes.latest().map(|cause| Err(cause.error.clone()));
         if candidate.kept().is_none() {
             self.note_rejection();
-        }
-        if candidate.kept().is_none() && self.must_keep_files() {
-            self.keep_files();
+            if self.must_keep_files() {
+                self.keep_files();
+            }
         }
 
         // The change may have been meant for a new secret, which the old version must then get.
@@ -233,7 +233,7 @@ impl Controller {
     fn candidate_has_predecessor(&self) -> bool {
         self.versions.candidate().is_some_and(|candidate| match candidate.kept() {
             Some(_) => !self.is_falling_back() && !Arc::ptr_eq(candidate, self.versions.running()),
-            None => self.overwritten_release().is_some(),
+            None => self.is_overwritten(),
         })
     }
 

@@ -101,17 +101,12 @@ impl Controller {
         self.probation.as_ref().filter(|probation| !probation.is_stuck).map(|probation| probation.ends_at)
     }
 
-    /// The first cause is the one that counts.
-    fn fail_probation(&mut self, cause: String) {
-        if let Some(probation) = &mut self.probation {
-            probation.verdict.get_or_insert(cause);
-        }
-    }
-
     /// A child that was serving has ended unasked. The end of a session with a remote server is routine.
     pub(super) fn note_crash_on_probation(&mut self, cause: &str) {
-        if !self.versions.active().config().is_remote() {
-            self.fail_probation(cause.to_owned());
+        if let Some(probation) = &mut self.probation
+            && !self.versions.active().config().is_remote()
+        {
+            probation.verdict.get_or_insert_with(|| cause.to_owned());
         }
     }
 

@@ -119,16 +119,16 @@ impl Controller {
         }
     }
 
-    /// The last good release, if the launch that has just failed found other files in the place of its own.
-    pub(super) fn overwritten_release(&self) -> Option<Arc<Release>> {
-        let (good, failed) = self.releases.last_good().zip(self.releases.failed.as_ref())?;
+    /// Whether the launch that has just failed found other files in the place of the last good release's.
+    pub(super) fn is_overwritten(&self) -> bool {
+        let Some((good, failed)) = self.releases.last_good().zip(self.releases.failed.as_ref()) else { return false };
         let config = self.versions.active().config();
         let has_other_files = if failed.fits(config) { failed.id != good.id } else { failed.overwrites(good) };
-        (has_other_files && good.fits(config)).then(|| good.clone())
+        has_other_files && good.fits(config)
     }
 
     pub(super) fn must_keep_files(&self) -> bool {
-        self.versions.running().kept().is_none() && self.overwritten_release().is_some()
+        self.versions.running().kept().is_none() && self.is_overwritten()
     }
 
     /// Has every later launch run the last good release. No child is replaced for that.

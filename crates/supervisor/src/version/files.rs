@@ -80,11 +80,15 @@ pub(super) fn stamp(paths: &[PathBuf], files: &FileAccess) -> Result<Stamp, File
     let mut hash = Sha256::new();
     for (path, file) in walk(paths, files)? {
         if file.is_file() {
-            let facts = (file.ino(), file.size(), file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec());
-            hash.update(format!("{path:?}{facts:?}"));
+            hash.update(format!("{path:?}{}", facts(&file)));
         }
     }
     Ok(hash.finalize().into())
+}
+
+/// The metadata that changes when a file's contents do.
+pub(super) fn facts(file: &Metadata) -> String {
+    format!("{:?}", (file.ino(), file.size(), file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()))
 }
 
 /// One digest of `context` and of the files' names and contents.

@@ -149,24 +149,24 @@ impl History {
 
     /// Makes the previous version the active one, and bars that which was.
     pub(crate) fn roll_back(&mut self, reason: Reason, cause: &str, now: SystemTime) {
-        if self.previous().is_none() {
-            return;
+        if self.previous().is_some() {
+            self.bar_active(reason, cause, now);
+            self.served[0].since = now;
         }
-
-        let Served { release, label, .. } = self.served.remove(0);
-        let cause = format!("{cause:.LONGEST_TEXT$}");
-        self.add(Rejected { id: release.id.clone(), label, time: now, reason, cause, is_barred: true });
-        self.served[0].since = now;
     }
 
     /// The active version has failed its probation, and another is about to replace it. It is nothing to return to.
     pub(crate) fn discard_active(&mut self, cause: &str, now: SystemTime) {
-        let since = self.previous().map(|previous| previous.since);
-        self.roll_back(Reason::Probation, cause, now);
-        self.lift_bars();
-        if let Some(since) = since {
-            self.served[0].since = since;
+        if self.previous().is_some() {
+            self.bar_active(Reason::Probation, cause, now);
         }
+        self.lift_bars();
+    }
+
+    fn bar_active(&mut self, reason: Reason, cause: &str, now: SystemTime) {
+        let Served { release, label, .. } = self.served.remove(0);
+        let cause = format!("{cause:.LONGEST_TEXT$}");
+        self.add(Rejected { id: release.id.clone(), label, time: now, reason, cause, is_barred: true });
     }
 
     pub(crate) fn lift_bars(&mut self) {

@@ -26,11 +26,9 @@ pub(super) struct Search<'a> {
 }
 
 impl Search<'_> {
-    /// `script` has every link resolved. A program that is no script has none.
-    pub(super) fn of_script(&self, script: &Path) -> Result<BTreeSet<PathBuf>, FileError> {
-        let (Some(text), Some(folder)) = (read_script(script, self.files)?, script.parent()) else {
-            return Ok(BTreeSet::new());
-        };
+    /// `script` has every link resolved.
+    pub(super) fn of_script(&self, script: &Path, text: &str) -> Result<BTreeSet<PathBuf>, FileError> {
+        let Some(folder) = script.parent() else { return Ok(BTreeSet::new()) };
 
         let mut neighbours = files::entries_of(folder);
         if let Some(parent) = folder.parent().filter(|_| text.contains("../") || text.contains("/..")) {
@@ -38,8 +36,8 @@ impl Search<'_> {
         }
         neighbours.retain(|neighbour| neighbour != script);
 
-        let mut imports = self.named_by(&text, neighbours)?;
-        imports.extend(self.scripts_named_by(&text)?.into_iter().filter(|other| other != script));
+        let mut imports = self.named_by(text, neighbours)?;
+        imports.extend(self.scripts_named_by(text)?.into_iter().filter(|other| other != script));
         Ok(imports)
     }
 
@@ -116,7 +114,9 @@ mod tests {
         }
 
         let search = Search { cwd: root, own_folder: &root.join("state/shop"), files: &FileAccess::default() };
-        let imports = search.of_script(&root.join(script)).unwrap();
+        let script = root.join(script);
+        let text = read_script(&script, search.files).unwrap().unwrap();
+        let imports = search.of_script(&script, &text).unwrap();
         imports.iter().map(|path| path.strip_prefix(root).unwrap().display().to_string()).collect()
     }
 

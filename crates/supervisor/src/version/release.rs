@@ -175,8 +175,7 @@ impl Contents {
     pub(super) fn stamp(&self) -> String {
         let mut digest = Digest::default();
         for (path, file) in &self.files {
-            let facts = (file.ino(), file.size(), file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec());
-            digest.field(&self.name_of(path).to_string_lossy(), format!("{facts:?}"));
+            digest.field(&self.name_of(path).to_string_lossy(), files::facts(file));
         }
         digest.finish()
     }

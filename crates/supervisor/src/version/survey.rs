@@ -33,7 +33,8 @@ impl Survey<'_> {
 
         let copied: Vec<_> = parts.iter().filter_map(|part| fs::metadata(&part.path).ok()).collect();
         let watched = if let Watch::Paths(paths) = &config.watch { paths.as_slice() } else { &[] };
-        let mut imports = self.imports(resolved, &parts)?;
+        let scripts = self.scripts(&parts)?;
+        let mut imports = self.imports(resolved, &scripts)?;
         imports.retain(|path| !watched.contains(path));
 
         for path in watched {
@@ -43,10 +44,6 @@ impl Survey<'_> {
             parts.extend(self.other_part(Role::Imported, path, &copied)?);
         }
 
-        let mut scripts = String::new();
-        for script in parts.iter().filter_map(|part| part.original.as_ref()) {
-            scripts.extend(read_script(&script.path, self.files)?);
-        }
         let links = links(resolved, &parts, &scripts);
         Ok(Release::new(config, parts, links))
     }
@@ -107,7 +104,18 @@ impl Survey<'_> {
         parts.find(|part| part.role == role && part.path == path && part.stamp == stamp)
     }
 
-    fn imports(&self, resolved: &Resolved, scripts: &[Part]) -> Result<BTreeSet<PathBuf>, FileError> {
+    /// Those of the copied parts that are text, each by its real path.
+    fn scripts(&self, copied: &[Part]) -> Result<Vec<(PathBuf, String)>, FileError> {
+        let mut scripts = Vec::new();
+        for original in copied.iter().filter_map(|part| part.original.as_ref()) {
+            if let Some(text) = read_script(&original.path, self.files)? {
+                scripts.push((original.path.clone(), text));
+            }
+        }
+        Ok(scripts)
+    }
+
+    fn imports(&self, resolved: &Resolved, scripts: &[(PathBuf, String)]) -> Result<BTreeSet<PathBuf>, FileError> {
         let invocation = resolved.invocation();
         self.files.stat(&invocation.cwd)?;
         let Ok(cwd) = invocation.cwd.canonicalize() else { return Ok(BTreeSet::new()) };
@@ -115,8 +123,8 @@ impl Survey<'_> {
         let search = Search { cwd: &cwd, own_folder: &own_folder, files: self.files };
 
         let mut imports = BTreeSet::new();
-        for script in scripts.iter().filter_map(|part| part.original.as_ref()) {
-            imports.extend(search.of_script(&script.path)?);
+        for (path, text) in scripts {
+            imports.extend(search.of_script(path, text)?);
         }
         if let Some(CodeArgument::PythonModule(index)) = invocation.code_argument() {
             imports.extend(search.of_module(&invocation.args[index].to_string_lossy())?);
@@ -125,8 +133,7 @@ impl Survey<'_> {
     }
 }
 
-/// `scripts` is the text of the program and the script.
-fn links(resolved: &Resolved, parts: &[Part], scripts: &str) -> Vec<Link> {
+fn links(resolved: &Resolved, parts: &[Part], scripts: &[(PathBuf, String)]) -> Vec<Link> {
     let mut named = Vec::from_iter(resolved.program().map(Path::to_owned));
     paths::rewrite(&mut resolved.invocation().clone(), &mut |path| {
         named.push(path.to_owned());
@@ -143,7 +150,8 @@ fn links(resolved: &Resolved, parts: &[Part], scripts: &str) -> Vec<Link> {
 
     // The working folder is pointed past a link, and relative paths with it.
     let cwd = &resolved.invocation().cwd;
-    let words = scripts.split(|c: char| c.is_whitespace() || "'\"`;()=:!".contains(c));
+    let words =
+        scripts.iter().flat_map(|(_, text)| text.split(|c: char| c.is_whitespace() || "'\"`;()=:!".contains(c)));
     let in_script: Vec<_> = words.filter(|word| word.contains('/')).map(Path::new).collect();
     let leads_through =
         |word: &Path, link: &Path| cwd.join(word).starts_with(link) && (word.is_absolute() || !cwd.starts_with(link));

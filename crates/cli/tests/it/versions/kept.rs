@@ -2,13 +2,10 @@
 
 use super::*;
 use crate::confinement::can_sandbox;
+use crate::swapping::script;
 use crate::{assert_says, team::reload};
 use mesh_testkit::{module, puppet};
 use std::os::unix::fs::MetadataExt;
-
-fn script(version: &str) -> String {
-    format!("#!/bin/sh\nexec '{}' --version {version}\n", puppet())
-}
 
 const BROKEN: &str = "#!/bin/sh\necho 'error: no schema' >&2\nexit 1\n";
 
