@@ -67,6 +67,8 @@ pub(crate) enum LaunchError {
 pub(crate) struct Found {
     /// `None` if it cannot be told, as without a state folder.
     pub(crate) release: Option<Arc<Release>>,
+    /// Why the child may have loaded other files than those of `release`.
+    pub(crate) doubt: Option<String>,
     /// A digest of its secret files.
     pub(crate) secrets: Option<String>,
 }

@@ -151,8 +151,7 @@ impl<'a> Session<'a> {
             Ok(Ok(Some(path))) => format!("{} changed while it was starting", path.display()),
             Ok(Err(error)) | Err(error) => error.to_string(),
         };
-        self.task.shared.log.warn(&format!("this version is not kept, and has no probation: {why}"));
-        self.task.report(ChildEvent::Found(Found { release: None, ..self.prepared.found.clone() }));
+        self.task.report(ChildEvent::Found(Found { doubt: Some(why), ..self.prepared.found.clone() }));
     }
 
     async fn handshake(&self) -> Result<(Server, Arc<Listing>), GiveUp> {

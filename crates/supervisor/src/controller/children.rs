@@ -86,12 +86,12 @@ impl Controller {
         self.has_promoted = self.starting_candidate().is_some();
         if self.has_promoted {
             self.promote_candidate();
-            self.secrets.note_swap(found.secrets);
+            self.secrets.note_swap(found.secrets.clone());
             self.roll_out(None);
         } else {
             self.versions.note_started();
         }
-        self.note_served(found.release, &listing);
+        self.note_served(self.confirmed_release(found), &listing);
         self.causes.started(self.is_behind());
         self.serving_since = Some(Instant::now());
 

@@ -12,7 +12,7 @@ use super::Controller;
 use super::callers::may_differ_by_caller;
 use crate::command::{Command, Occasion};
 use crate::lifecycle::Event;
-use crate::version::{History, Rejected, Release, Version};
+use crate::version::{Found, History, Rejected, Release, Version};
 use mesh_mcp::Listing;
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -77,6 +77,19 @@ impl Controller {
         shared.archive.save(self.releases.history.clone());
         tokio::spawn(async move { shared.flush_history().await });
         result
+    }
+
+    /// The release that a child's start vouches for. One that another child has served stays good, whatever happened to
+    /// the files while this child was starting.
+    pub(super) fn confirmed_release(&self, found: Found) -> Option<Arc<Release>> {
+        let release = found.release?;
+        if let Some(doubt) = found.doubt
+            && !self.releases.history.is_active(&release)
+        {
+            self.shared.log.warn(&format!("this version is not kept, and has no probation: {doubt}"));
+            return None;
+        }
+        Some(release)
     }
 
     /// A child of the version in force serves.

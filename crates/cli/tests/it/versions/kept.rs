@@ -39,6 +39,26 @@ async fn a_replaced_script_runs_from_its_copy_after_a_crash_an_idle_stop_and_a_r
 }
 
 #[tokio::test]
+async fn a_version_that_has_served_stays_kept_when_its_file_is_replaced_while_a_child_starts() {
+    let (bus, site) = (Bus::start().await, site());
+    let wait = "if [ -e hold ]; then touch held; while [ -e hold ]; do sleep 0.01; done; fi";
+    site.executable("shop", script("1").replace("exec", &format!("{wait}\nexec")));
+    let node = site.on(&bus).serve(&format!("{SHOP}watch = false")).await;
+
+    node.site.write("hold", "");
+    crash(&node).await;
+    let replace_meanwhile = async {
+        eventually("the next child is starting", async || node.site.folder().join("held").exists()).await;
+        node.site.install("shop", &CANNOT_START);
+        fs::remove_file(node.site.path("hold")).unwrap();
+    };
+    assert_eq!(tokio::join!(version(&node), replace_meanwhile).0, "1");
+
+    crash(&node).await;
+    assert_eq!(version(&node).await, "1");
+}
+
+#[tokio::test]
 async fn a_program_that_was_overwritten_or_deleted_while_the_node_was_down_runs_from_its_copy() {
     let (bus, site) = (Bus::start().await, site());
     site.executable("shop", fs::read(puppet()).unwrap());
