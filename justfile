@@ -27,12 +27,14 @@ build:
 
 # Build the Debian package into target/debian
 deb profile="release":
-    command -v cargo-deb >/dev/null || cargo install --locked --debug --root target/tools cargo-deb@3.8.0
+    @scripts/tools packaging
     cargo build --profile {{ profile }} --locked --bin mesh-tools
-    rm -rf target/deb
-    binary=target/{{ if profile == "dev" { "debug" } else { profile } }}/mesh-tools && $binary man target/deb/man && \
-        for shell in bash fish zsh; do $binary completions $shell >target/deb/$shell || exit; done
-    cargo deb --package mesh-tools --profile {{ profile }} --no-build
+    scripts/deb {{ profile }}
+
+# Build the release archive, with nats-server in it, into target/dist
+dist: build
+    @scripts/tools languages bus
+    python3 scripts/dist.py target/release/mesh-tools target/tools/bin/nats-server target/dist
 
 # Print the figures of docs/performance.md; arguments pick parts
 [positional-arguments]

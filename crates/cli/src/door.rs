@@ -1,5 +1,6 @@
 //! The gateway as commands run it: whom it calls as, and its thread beside a node.
 
+use crate::background::SharedNode;
 use crate::usage;
 use mesh_client::{Client, Error};
 use mesh_config::Config;
@@ -59,9 +60,22 @@ impl Membership {
         mesh_runtime::connect_as(&self.config, self.name.as_deref()).await
     }
 
-    pub(crate) async fn join(&self, selection: Selection) -> Result<Arc<Gateway>, Error> {
+    /// A node that is started again may be on another bus.
+    async fn connect_to(self, node: Option<Arc<SharedNode>>) -> Result<Client, Error> {
+        let Some(mut config) = node.map(|node| node.config()) else { return self.connect().await };
+        config.gateway.clone_from(&self.config.gateway);
+        let moved = Self::new(config, self.name.as_deref()).map_err(|error| Error::Invalid(error.to_string()))?;
+        moved.connect().await
+    }
+
+    /// `node` is that of `mcp --start`.
+    pub(crate) async fn join(
+        &self,
+        selection: Selection,
+        node: Option<Arc<SharedNode>>,
+    ) -> Result<Arc<Gateway>, Error> {
         let (membership, limits) = (self.clone(), self.config.gateway.clone().unwrap_or_default().limits);
-        Gateway::start_as(move || membership.clone().connect(), selection, self.voice, limits).await
+        Gateway::start_as(move || membership.clone().connect_to(node.clone()), selection, self.voice, limits).await
     }
 
     /// Waits for the bus, and then for the node of this process, so that the first list has its modules.
@@ -72,7 +86,7 @@ impl Membership {
             let joined = match self.clone().connect().await {
                 Ok(client) => {
                     self.await_own_node(&client).await;
-                    self.join(Selection::default()).await
+                    self.join(Selection::default(), None).await
                 }
                 Err(error) => Err(error),
             };

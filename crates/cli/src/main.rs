@@ -1,6 +1,7 @@
 //! The `mesh-tools` command: one file per command, and no logic of its own.
 
 mod arguments;
+mod background;
 mod commands;
 mod door;
 mod elicitation;
@@ -46,6 +47,11 @@ fn usage(cause: impl std::fmt::Display) -> anyhow::Error {
     Usage(cause.to_string()).into()
 }
 
+fn exit_code(error: &anyhow::Error) -> ExitCode {
+    let misused = error.is::<Usage>() || matches!(error.downcast_ref(), Some(mesh_client::Error::Invalid(_)));
+    ExitCode::from(if misused { 2 } else { 1 })
+}
+
 fn main() -> ExitCode {
     let cli = Cli::parse();
     let _flushed_at_exit = logging::start(&cli.logging);
@@ -63,7 +69,6 @@ fn main() -> ExitCode {
             return ExitCode::SUCCESS;
         }
         tracing::error!(target: "mesh", "{error:#}");
-        let misused = error.is::<Usage>() || matches!(error.downcast_ref(), Some(mesh_client::Error::Invalid(_)));
-        ExitCode::from(if misused { 2 } else { 1 })
+        exit_code(&error)
     })
 }

@@ -2,6 +2,7 @@
 
 use mesh_client::Client;
 use mesh_config::{Config, ModuleConfig, Source};
+use mesh_runtime::LocalNode;
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
@@ -29,12 +30,46 @@ pub(crate) fn caller_name(text: &str) -> Result<String, String> {
 
 impl Settings {
     pub(crate) fn source(&self) -> Source {
-        let (file, state_dir) = (self.config.clone(), self.state_dir.clone());
+        let (file, state_dir) = (self.config.as_deref().map(mesh_config::expand_home), self.state_dir.clone());
         Source { file, node: self.node.clone(), bus_url: self.bus.clone(), state_dir, inline: None }
     }
 
+    /// The configuration, which leads to a node of `mcp --start` if the settings mean one.
     pub(crate) fn load(&self) -> anyhow::Result<Config> {
-        self.source().load().map_err(crate::usage)
+        let (mut config, mistake) = match self.source().load() {
+            Ok(config) => (config, None),
+            Err(_) => crate::background::load_leniently(&self.source())?,
+        };
+
+        match (self.background_node(&config)?, mistake) {
+            (None, Some(mistake)) => return Err(crate::usage(mistake)),
+            (None, None) => {}
+            (Some(node), mistake) => {
+                if let Some(mistake) = mistake {
+                    tracing::warn!(target: "mesh", "the node goes on with its earlier configuration: {mistake}");
+                }
+                node.point(&mut config);
+            }
+        }
+        Ok(config)
+    }
+
+    /// The node that `mcp --start` runs for the file. Without a file, the only such node, unless there is another bus.
+    pub(crate) fn background_node(&self, config: &Config) -> anyhow::Result<Option<LocalNode>> {
+        if self.bus.is_some() {
+            return Ok(None);
+        }
+        let (mut nodes, others): (Vec<_>, Vec<_>) =
+            LocalNode::all(&config.state_dir).into_iter().partition(|node| node.background.is_some());
+
+        if let Some(file) = self.source().file {
+            return Ok(nodes.into_iter().find(|node| node.serves(&file)));
+        }
+        if !config.bus.urls.is_empty() || others.iter().any(LocalNode::has_private_bus) {
+            return Ok(None);
+        }
+        nodes.retain(|node| node.has_private_bus() && self.node.as_ref().is_none_or(|name| node.name() == name));
+        if nodes.len() > 1 { Err(ambiguous(&nodes)) } else { Ok(nodes.pop()) }
     }
 
     pub(crate) async fn connect(&self) -> anyhow::Result<Client> {
@@ -75,6 +110,19 @@ impl Settings {
             (None, None) => catalogues(client).await?.into_iter().map(|catalogue| catalogue.node).collect(),
         })
     }
+}
+
+pub(crate) fn describe(node: &LocalNode) -> String {
+    let (name, pid) = (node.name(), node.process.pid());
+    match node.file() {
+        Some(file) => format!("the node {name} (pid {pid}) for {}", file.display()),
+        None => format!("the node {name} (pid {pid})"),
+    }
+}
+
+pub(crate) fn ambiguous(nodes: &[LocalNode]) -> anyhow::Error {
+    let lines: Vec<_> = nodes.iter().map(describe).collect();
+    crate::usage(format!("several nodes run here; choose one with --config or --node:\n  {}", lines.join("\n  ")))
 }
 
 /// What every command that talks to the mesh takes.

@@ -1,6 +1,7 @@
 //! Results on stdout.
 
 use mesh_client::{ModuleEntry, Registration};
+use std::borrow::Cow;
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
@@ -33,10 +34,17 @@ pub(crate) fn print_text(text: &str) -> io::Result<()> {
 /// A tool's answer: a string as its text, anything else as the JSON that it is.
 pub(crate) fn print_answer(body: &[u8], json: bool) -> io::Result<()> {
     let body = String::from_utf8_lossy(body);
-    match mesh_mcp::json::lossy_string(body.trim()) {
+    let for_a_person = || wrapped_lines(&body).filter(|_| io::stdout().is_terminal());
+    match mesh_mcp::json::lossy_string(body.trim()).or_else(for_a_person) {
         Some(text) if !json => print_text(&text),
         _ => print_text(body.trim()),
     }
+}
+
+/// The text in an answer such as `{"content": "one\ntwo"}`, which is how many servers return a file or a listing.
+fn wrapped_lines(answer: &str) -> Option<Cow<'_, str>> {
+    let [(_, value)] = mesh_mcp::json::entries(answer)?[..] else { return None };
+    mesh_mcp::json::lossy_string(value).filter(|text| text.contains('\n'))
 }
 
 /// Columns without borders. `header` has the titles with commas between.

@@ -20,6 +20,7 @@ mod launch;
 mod module;
 mod node;
 mod overrides;
+mod own_gateway;
 #[doc(hidden)]
 pub mod remote;
 mod schema;
@@ -53,4 +54,5 @@ pub use {
     environment::looks_secret,
     invocation::{is_interpreter, is_named_like_code},
     module::{Definition, HealthCall, callers_files},
+    own_gateway::{FileIdentity, config_argument, expand_home},
 };

@@ -309,6 +309,11 @@ impl ModuleConfig {
         self.evaluate(node, Scope { before_read, ..self.launch.scope(&environment::current(), &self.dir) })
     }
 
+    /// The command alone, for which no secret is read.
+    pub(crate) fn program_in(&self, env: &Environment) -> Option<std::ffi::OsString> {
+        self.launch.program(self.launch.scope(env, &self.dir)).ok()
+    }
+
     fn evaluate(&self, node: &str, scope: Scope) -> Result<Invocation, String> {
         if self.is_remote() {
             return Err(format!("{} is a URL, and has no command to run", self.name));

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -53,6 +53,12 @@ pub struct Config {
     /// Whether it was loaded with `--remote`, as it must be again.
     #[doc(hidden)]
     pub remote_flag: bool,
+    /// The folder of the node that `mcp --start` runs for this file, if that is the node in question.
+    #[doc(hidden)]
+    pub background_dir: Option<PathBuf>,
+    /// For such a node: how long it stays after its last client.
+    #[doc(hidden)]
+    pub stop_after: Option<Duration>,
     bus_files: BTreeSet<PathBuf>,
 }
 
@@ -77,6 +83,18 @@ impl Config {
         let mut files = self.bus_files.clone();
         files.extend(self.modules.values().flat_map(|module| module.secret_files_in(&env)));
         files.into_iter().collect()
+    }
+
+    /// The folder of the node's own files and of its private bus. Logins are always in `state_dir`.
+    #[doc(hidden)]
+    pub fn run_dir(&self) -> &Path {
+        self.background_dir.as_ref().unwrap_or(&self.state_dir)
+    }
+
+    /// Whether the node is named after the machine, as it is by default.
+    #[doc(hidden)]
+    pub fn has_default_name(&self) -> bool {
+        self.node == host_name()
     }
 
     pub(crate) fn read(root: &Section, modules: Vec<ModuleConfig>) -> Result<Self, ConfigError> {
@@ -112,6 +130,8 @@ impl Config {
             files: Vec::new(),
             notes: Vec::new(),
             remote_flag: false,
+            background_dir: None,
+            stop_after: None,
             bus_files: reads.files,
         })
     }

@@ -141,8 +141,7 @@ impl Source {
 
 /// A client of this mesh lists the gateway among its servers, and the mesh must not serve itself.
 fn skip_if_own_gateway(config: &mut Config, name: &str, file: &Path, env: &Environment) {
-    let url = config.modules.get(name).and_then(|module| module.url_in(env));
-    if config.gateway.as_ref().zip(url).is_some_and(|(gateway, url)| gateway.is_at(&url)) {
+    if config.modules.get(name).is_some_and(|module| config.is_own_gateway(module, env)) {
         config.modules.remove(name);
         config.notes.push(format!("{}: {name:?} is skipped: it is this mesh's own gateway", file.display()));
     }

@@ -35,6 +35,8 @@ pub(crate) struct Context {
     pub(crate) origin: Origin,
     pub(crate) era: Era,
     pub(crate) request: Request,
+    /// Whether it came through `call_tool`, so that the client knows nothing of the tool.
+    pub(crate) is_indirect: bool,
 }
 
 impl Context {
@@ -54,6 +56,11 @@ impl Context {
     /// Whether the gateway stands in for one module, under that module's own names.
     pub(crate) fn has_lone_module(&self) -> bool {
         self.viewer().lone_module().is_some()
+    }
+
+    /// Whether the gateway lists the tools of `--search` in place of all others.
+    pub(crate) fn searches(&self) -> bool {
+        self.gateway().directory.selection.search
     }
 
     pub(crate) fn session(&self) -> &Session {

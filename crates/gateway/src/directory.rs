@@ -1,5 +1,6 @@
 //! Keeps what is offered, and the connection to the bus, current. Clients read the listing without waiting for the mesh.
 
+use crate::listing::ModuleCopy;
 use crate::snapshot::Snapshot;
 use crate::{Connect, Selection, Voice, survey::Survey};
 use futures_util::{FutureExt, StreamExt, stream};
@@ -7,6 +8,7 @@ use mesh_client::{Client, Error};
 use mesh_protocol::LifecycleEvent;
 use parking_lot::Mutex;
 use std::collections::{HashMap, HashSet};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::{sync::Arc, time::Duration};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout};
@@ -46,6 +48,8 @@ struct Shared {
     updated: watch::Sender<Instant>,
     /// The nodes and modules that events have been about since the last update began.
     doubts: Mutex<HashSet<(String, String)>>,
+    /// Whether the next update must connect anew, although the connection may look sound.
+    must_reconnect: AtomicBool,
     wake: Notify,
 }
 
@@ -69,6 +73,7 @@ impl Directory {
             snapshot: watch::Sender::new(None),
             updated: watch::Sender::new(Instant::now()),
             doubts: Mutex::default(),
+            must_reconnect: AtomicBool::new(false),
             wake: Notify::new(),
         });
         let task = tokio::spawn(follow(shared.clone(), connect, selection.clone(), voice)).abort_handle();
@@ -130,6 +135,19 @@ impl Directory {
         let (asked, mut updated) = (Instant::now(), self.shared.updated.subscribe());
         self.shared.wake.notify_one();
         let _ = timeout(PATIENCE, updated.wait_for(|began| *began > asked)).await;
+    }
+
+    /// As [`Self::refresh`], on a new connection.
+    pub(crate) async fn reconnect(&self) {
+        self.shared.must_reconnect.store(true, Relaxed);
+        self.refresh().await;
+    }
+
+    /// Waits until one module, or every module, has listed its tools or failed to start.
+    pub(crate) async fn tools_known(&self, module: Option<&str>) {
+        let is_awaited = |copy: &ModuleCopy| copy.awaits_tools() && copy.failure().is_none();
+        let is_complete = |snapshot: &Arc<Snapshot>| !snapshot.copies(module).any(is_awaited);
+        let _ = self.shared.snapshot.subscribe().wait_for(|snapshot| snapshot.as_ref().is_some_and(is_complete)).await;
     }
 
     pub(crate) fn changes(&self) -> watch::Receiver<Changes> {
@@ -219,7 +237,7 @@ async fn follow(shared: Arc<Shared>, connect: Connect, selection: Selection, voi
         }
         let update = async {
             // Calls that are under way finish on the old connection, while its server still runs.
-            let successor = if !is_connected(&client) {
+            let successor = if shared.must_reconnect.swap(false, Relaxed) || !is_connected(&client) {
                 Some(connect().await?)
             } else if client.nats().server_info().lame_duck_mode {
                 let successor = connect().await.ok();

@@ -19,8 +19,10 @@ mod message;
 mod methods;
 mod names;
 mod outlet;
+mod own_node;
 mod revision;
 mod rpc;
+mod search;
 mod selection;
 mod session;
 mod snapshot;
@@ -39,12 +41,18 @@ pub use endpoint::Endpoint;
 pub use endpoint::{DELEGATE, check_door};
 #[doc(hidden)]
 pub use http::Server;
+#[doc(hidden)]
+pub use own_node::{NodeProcess, NodeStarter};
 pub use selection::Selection;
+#[doc(hidden)]
+pub use stdio::refuse_client;
 
 use futures_util::future::BoxFuture;
 use mesh_client::Client;
 use mesh_config::gateway::{GatewayConfig, Limits};
-use std::{sync::Arc, time::Duration};
+use parking_lot::Mutex;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -87,6 +95,9 @@ pub struct Gateway {
     /// Each has a session's children stopped when it ends.
     session_enders: TaskTracker,
     stopping: CancellationToken,
+    /// The search index that was made last, with the digest of its list.
+    latest_index: Mutex<Option<(listing::Digest, Arc<search::Index>)>>,
+    own_node: OnceLock<own_node::OwnNode>,
 }
 
 impl Gateway {
@@ -124,7 +135,22 @@ impl Gateway {
             task_claims: task_table::Claims::default(),
             session_enders: TaskTracker::new(),
             stopping: CancellationToken::new(),
+            latest_index: Mutex::default(),
+            own_node: OnceLock::new(),
         }))
+    }
+
+    /// Has the gateway start its node again whenever that has ended, for as long as it serves.
+    #[doc(hidden)]
+    pub fn keep_node(self: &Arc<Self>, starter: Arc<dyn NodeStarter>, running: Arc<dyn NodeProcess>) {
+        self.own_node.get_or_init(|| own_node::OwnNode::new(starter, running));
+
+        let gateway = self.clone();
+        tokio::spawn(async move {
+            if let Some(node) = gateway.own_node.get() {
+                gateway.stopping.run_until_cancelled(node.restart_when_dead(&gateway.directory)).await;
+            }
+        });
     }
 
     /// Serves one client until stdin ends or `stop` resolves.

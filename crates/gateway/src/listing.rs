@@ -7,6 +7,7 @@ pub(crate) mod tool;
 use crate::Selection;
 use crate::names::{self, Target};
 use crate::revision::Era;
+use crate::search::Index;
 use bytes::Bytes;
 use mesh_client::{RawEntry, State};
 use mesh_mcp::json::{self, Object};
@@ -14,6 +15,7 @@ use mesh_mcp::mirror::Mirror;
 use sha2::{Digest as _, Sha256};
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
+use tokio::sync::OnceCell;
 use tool::Description;
 
 /// Stands for some content, which no bundle can make another's collide with.
@@ -53,6 +55,8 @@ pub(crate) struct Listing {
     pub(crate) digest: Digest,
     /// Of what a client is shown of each list.
     pub(crate) list_digests: [Digest; 3],
+    /// Made at the first search.
+    pub(crate) index: OnceCell<Arc<Index>>,
     /// The result of `tools/list`, in each era.
     for_sessions: Bytes,
     for_stateless: Bytes,
@@ -101,11 +105,18 @@ impl ModuleCopy {
         self.entry.restricted || (self.entry.isolate.is_some() && self.entry.revision.is_none())
     }
 
-    /// What had to be changed in its tools so that clients take them.
+    /// Why it has never listed its tools, if it has failed to start.
+    pub(crate) fn failure(&self) -> Option<String> {
+        let cause = self.entry.error.as_ref().filter(|_| self.entry.revision.is_none())?;
+        Some(format!("{} has not started: {cause}", self.entry.name))
+    }
+
+    /// Why it has no tools, or what had to be changed in them so that clients take them.
     pub(crate) fn warnings(&self) -> impl Iterator<Item = String> {
-        self.entry.listed_tools().zip(&self.descriptions).flat_map(move |((name, _), description)| {
+        let changes = self.entry.listed_tools().zip(&self.descriptions).flat_map(move |((name, _), description)| {
             description.mended.iter().map(move |what| format!("{}.{name:.128}: {what}", self.entry.name))
-        })
+        });
+        self.failure().into_iter().chain(changes)
     }
 }
 

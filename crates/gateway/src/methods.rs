@@ -4,23 +4,29 @@ mod handshake;
 mod lists;
 mod prompts;
 mod resources;
+mod search;
 mod subscriptions;
 mod tasks;
 mod tools;
 
 pub(crate) use subscriptions::follow_new_groups;
 
+use crate::Gateway;
 use crate::context::{Context, Origin};
 use crate::message::{Input, Message, Request};
+use crate::own_node::{self, OwnNode};
 use crate::revision::Era;
 use crate::rpc::{self, Fault, Outcome, Response};
 use crate::session::OpenRequest;
 use futures_util::future::{BoxFuture, join_all};
 use mesh_client::{LogLevel, Method};
 use mesh_mcp::{code, json, meta};
+use std::time::Duration;
 
 /// A session keeps its client's.
 const LARGEST_CAPABILITIES: usize = 64 * 1024;
+/// How long a list waits for the modules of a node that has just been started. Some clients give up after ten seconds.
+const LIST_AFTER_START: Duration = Duration::from_secs(8);
 
 /// Gives no response if the client has cancelled its request.
 pub(crate) type Answering = BoxFuture<'static, Option<Response>>;
@@ -66,7 +72,7 @@ fn accept_request(origin: &Origin, request: Request) -> Answering {
     match Era::of(&request, None).and_then(|era| apply_settings(origin, &request, era).map(|()| era)) {
         Ok(era) => {
             let open = origin.session.open(&request.id);
-            Box::pin(answer(Context { origin: origin.clone(), era, request }, open))
+            Box::pin(answer(Context { origin: origin.clone(), era, request, is_indirect: false }, open))
         }
         Err(fault) => ready(Response::new(request.id, Err(fault))),
     }
@@ -108,7 +114,7 @@ async fn answer(mut context: Context, mut open: OpenRequest) -> Option<Response>
         () = pass.caller.dismissed() => Some(stopped(&context, "cancelled: the token has been removed")),
         _ = &mut open.cancelled => None,
         () = gateway.stopping.cancelled() => Some(stopped(&context, "cancelled: the gateway is stopping")),
-        outcome = dispatch(&mut context) => Some(outcome),
+        outcome = serve(&gateway, &mut context) => Some(outcome),
     };
     drop(open);
 
@@ -128,8 +134,37 @@ fn stopped(context: &Context, cause: &str) -> Outcome {
     }
 }
 
+async fn serve(gateway: &Gateway, context: &mut Context) -> Outcome {
+    match gateway.own_node.get() {
+        // These must neither start a node that was stopped, nor end with it.
+        Some(node) if !matches!(&*context.request.method, "ping" | "logging/setLevel" | "subscriptions/listen") => {
+            Box::pin(dispatch_with(node, context)).await
+        }
+        _ => dispatch(context).await,
+    }
+}
+
+async fn dispatch_with(node: &OwnNode, context: &mut Context) -> Outcome {
+    let directory = &context.gateway().directory;
+    let process = match node.running(directory).await {
+        Ok(process) => process,
+        Err(cause) => return stopped(context, &format!("unavailable: {cause}")),
+    };
+    if context.request.method == "tools/list" {
+        let _ = tokio::time::timeout(LIST_AFTER_START, directory.tools_known(None)).await;
+    }
+
+    tokio::select! {
+        biased;
+        outcome = dispatch(context) => outcome,
+        () = own_node::silenced(&*process) => {
+            stopped(context, "exited: the node ended before it answered, so the request may or may not have run")
+        }
+    }
+}
+
 async fn dispatch(context: &mut Context) -> Outcome {
-    if context.request.method == "tools/call" {
+    if context.request.method == "tools/call" && !context.searches() {
         return tools::call(context).await;
     }
     // Boxed, so that a call to a tool does not carry the memory that these need.
@@ -143,6 +178,8 @@ async fn dispatch_other(context: &mut Context) -> Outcome {
         (Era::Sessions, "ping" | "logging/setLevel") => return Ok(rpc::empty()),
         (Era::Stateless, "server/discover") => return Ok(handshake::discover(context).await),
         (Era::Stateless, "subscriptions/listen") => return subscriptions::listen(context).await,
+        (_, "tools/list") if context.searches() => return Ok(search::list(context.gateway())),
+        (_, "tools/call") => return search::call(context).await,
         // One page, since many clients never ask for a second.
         (era, "tools/list") => return Ok(context.viewer().view().await.tools_result(era)),
         _ => {}

@@ -15,6 +15,8 @@ pub struct Selection {
     pub node: Option<String>,
     /// Of the tools, only those that declare `readOnlyHint`.
     pub read_only: bool,
+    /// Lists `search_tools`, `describe_tool` and `call_tool` in place of the tools that are offered.
+    pub search: bool,
 }
 
 impl Selection {

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use mesh_mcp::{Lines, code};
 use std::sync::Arc;
 use std::time::Duration;
-use tokio::io::{AsyncReadExt, AsyncWriteExt, BufWriter, Stdin};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, BufWriter, Stdin};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout, timeout_at};
 
@@ -29,6 +29,8 @@ const NARROW_AFTER: Duration = Duration::from_secs(1);
 const READING: usize = 64 * 1024;
 /// What the calls of a client that has closed stdin are given to finish.
 const LAST_CALLS: Duration = Duration::from_secs(5);
+/// How long a gateway that cannot start waits for a request to answer with the cause.
+const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(5);
 
 struct Connection {
     origin: Origin,
@@ -191,4 +193,22 @@ fn within_limit(response: Response, outlet: &Outlet) -> Bytes {
     let cause =
         format!("the request was served, but its answer is dropped: the client has {} MiB unread", MOST_UNREAD >> 20);
     Response::new(response.id, Err(Fault::new(code::INTERNAL_ERROR, cause))).body
+}
+
+/// For a gateway that cannot start: answers the client's handshake with the cause, since few clients show stderr.
+#[doc(hidden)]
+pub async fn refuse_client(cause: &str) {
+    let mut requests = BufReader::new(tokio::io::stdin().take(MAX_MESSAGE as u64)).lines();
+    let mut stdout = tokio::io::stdout();
+
+    while let Ok(Ok(Some(line))) = timeout(HANDSHAKE_PATIENCE, requests.next_line()).await {
+        let Input::One(Message::Request(request)) = Input::read(&line.into()) else { continue };
+        let response = Response::new(request.id, Err(Fault::new(code::INTERNAL_ERROR, cause)));
+        let written = stdout.write_all(&[&response.body[..], b"\n"].concat()).await;
+
+        // After a failed `server/discover`, a client tries `initialize`.
+        if written.and(stdout.flush().await).is_err() || request.method == "initialize" {
+            return;
+        }
+    }
 }

@@ -89,6 +89,15 @@ impl Survey {
     }
 
     fn insert(&mut self, key: (String, String), copy: Copy) {
+        // Its node has restarted. Calls wait there until the module is ready, so the tools stay listed meanwhile.
+        if let Some(old) = self.copies.get_mut(&key).filter(|old| old.full.entry.revision.is_some())
+            && copy.full.awaits_tools()
+            && !copy.full.differs_by_caller()
+        {
+            old.brief = None;
+            return;
+        }
+
         let known: BTreeSet<_> = self.copies.get(&key).iter().flat_map(|old| old.full.warnings()).collect();
         let warnings: Vec<_> = copy.full.warnings().filter(|warning| !known.contains(warning)).collect();
         for warning in warnings.iter().take(MOST_WARNINGS) {

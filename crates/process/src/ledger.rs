@@ -10,12 +10,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::procfs::{Identity, Stat};
+use crate::procfs::{BOOT_ID, Identity, Stat};
 use crate::strays::{self, Mark, Trace};
 use crate::{SpawnError, owner};
 
 const HEADER: &str = "mesh-launch 1";
-const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 const EXTENSION: &str = "launch";
 
 /// The record of an owner's trees. Hold a [`Lock`](crate::Lock) beside it: a sweep ends any other owner's.

@@ -19,6 +19,7 @@ mod cause;
 mod child;
 mod confinement;
 mod crash_report;
+mod detached;
 mod dump;
 mod error;
 mod exit;
@@ -48,6 +49,8 @@ pub use announcement::Announcement;
 pub use capture::{Captured, NotReady, Output, Ready};
 pub use child::{Child, unread};
 pub use confinement::Confinement;
+#[doc(hidden)]
+pub use detached::{Daemon, ancestors, detach};
 pub use error::SpawnError;
 pub use exit::Exit;
 #[doc(hidden)]

@@ -9,6 +9,7 @@ mod options;
 mod outbound;
 pub(crate) mod private;
 mod rotation;
+mod server_program;
 pub(crate) mod subscription;
 pub(crate) mod unsent;
 

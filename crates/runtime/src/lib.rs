@@ -11,6 +11,7 @@
 //! | `events` | What modules publish. |
 //! | `admin` | What operators use: commands, metrics, reload. |
 //! | `serve` | The process, from start to exit. |
+//! | `local` | How commands find the nodes of this machine. |
 
 mod access;
 mod admin;
@@ -19,6 +20,7 @@ mod bus;
 mod catalogue;
 mod events;
 mod ingress;
+mod local;
 mod module;
 mod node;
 mod routes;
@@ -32,8 +34,13 @@ pub use admin::reload::hidden_files;
 pub use bus::connect::check_credentials;
 pub use bus::connect::{check_bus, connect, connect_as};
 pub use catalogue::describe;
+#[doc(hidden)]
+pub use local::{BackgroundFolder, LocalNode};
 pub use serve::serve;
 
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
 use std::time::SystemTime;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -49,6 +56,15 @@ fn random_token() -> String {
     // The kernel fills up to 256 bytes whole and without fail once its pool is ready, which this waits for.
     while rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty()).is_err() {}
     format!("{:032x}", u128::from_ne_bytes(bytes))
+}
+
+/// Puts the file in place whole, readable by its owner alone.
+fn write_private(path: &Path, text: &str) -> Result<(), String> {
+    let draft = path.with_extension(random_token());
+    let file = std::fs::OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft);
+    file.and_then(|mut file| file.write_all(text.as_bytes()))
+        .and_then(|()| std::fs::rename(&draft, path))
+        .map_err(|error| format!("cannot write {}: {error}", path.display()))
 }
 
 /// A time as the node writes it: RFC 3339, in milliseconds.

@@ -1,5 +1,6 @@
 //! A node's process from start to exit: its state folder, its bus and its signals.
 
+mod background;
 mod claim;
 mod systemd;
 
@@ -13,6 +14,7 @@ use crate::bus::{Bus, lame_duck};
 use crate::events::Events;
 use crate::ingress::Ingress;
 use crate::ingress::node_subjects::{self, NodeSubjects};
+use crate::local::RunRecord;
 use crate::node::{Node, Phase};
 use claim::Claim;
 use futures_util::future::join_all;
@@ -33,10 +35,18 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 /// What a shell reports for a program that Ctrl-C has ended.
 const INTERRUPTED: i32 = 130;
 
+#[derive(PartialEq, Eq)]
+enum Ending {
+    Stopped,
+    /// Its clients are to start it again, as if it had died.
+    ForRestart,
+}
+
 /// Runs a node until SIGTERM or SIGINT. `source` is read again at each reload.
 pub async fn serve(source: Source, config: Config, gate: Arc<dyn Gate>) -> Result<(), Error> {
     let cannot_set_up = |error| Error(format!("cannot set the process up: {error}"));
-    let mut stop = stop_signals().map_err(cannot_set_up)?;
+    let unused = background::unused(&config).map_err(cannot_set_up)?;
+    let mut stop = stop_signals(unused).map_err(cannot_set_up)?;
     let hangup = signal(SignalKind::hangup()).map_err(cannot_set_up)?;
     mesh_process::raise_descriptor_limit();
     mesh_process::adopt_orphans().map_err(cannot_set_up)?;
@@ -44,7 +54,7 @@ pub async fn serve(source: Source, config: Config, gate: Arc<dyn Gate>) -> Resul
         tracing::warn!(target: "mesh", "{note}");
     }
 
-    let (_lock, mut context) = take_state_folder(&config).await.map_err(Error)?;
+    let (_lock, record, mut context) = take_state_folder(&config).await.map_err(Error)?;
     context.gate = Some(gate);
 
     let slot = NodeSlot::default();
@@ -58,19 +68,20 @@ pub async fn serve(source: Source, config: Config, gate: Arc<dyn Gate>) -> Resul
     if urls.is_empty()
         && let Some(ledger) = &context.ledger
     {
-        let started = PrivateBus::start(&config.state_dir, ledger).await.map_err(Error)?;
+        let started = PrivateBus::start(config.run_dir(), ledger).await.map_err(Error)?;
         urls.push(started.url.clone());
         private_bus = Some(started);
     }
 
+    let followed = config.background_dir.is_some().then(|| Box::new(config.clone()));
     let joined = tokio::select! {
         joined = join(&urls, source, config, context) => Some(joined),
         _ = stop.changed() => None,
     };
     let outcome = match joined {
-        Some(Ok((node, claim))) => run(slot.get_or_init(|| node), claim, stop, hangup).await,
+        Some(Ok((node, claim))) => run(slot.get_or_init(|| node), claim, &record, followed, stop, hangup).await,
         Some(Err(cause)) => Err(cause),
-        None => Ok(()),
+        None => Ok(Ending::Stopped),
     };
 
     if let Some(private_bus) = private_bus {
@@ -82,11 +93,15 @@ pub async fn serve(source: Source, config: Config, gate: Arc<dyn Gate>) -> Resul
         }
         private_bus.stop().await;
     }
-    outcome.map_err(Error)
+    if outcome.map_err(Error)? == Ending::Stopped {
+        record.remove();
+    }
+    Ok(())
 }
 
-/// Changes at the first SIGTERM or SIGINT. A SIGINT after that ends every child and the process at once.
-fn stop_signals() -> std::io::Result<watch::Receiver<()>> {
+/// Changes at the first SIGTERM or SIGINT, or once the node is `unused`. A SIGINT after that ends every child and the
+/// process at once.
+fn stop_signals(unused: impl Future<Output = ()> + Send + 'static) -> std::io::Result<watch::Receiver<()>> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let (stop, stopped) = watch::channel(());
@@ -95,6 +110,7 @@ fn stop_signals() -> std::io::Result<watch::Receiver<()>> {
         tokio::select! {
             _ = terminate.recv() => tracing::info!(target: "mesh", "stopping"),
             _ = interrupt.recv() => tracing::info!(target: "mesh", "stopping; press Ctrl-C again to stop at once"),
+            () = unused => {}
         }
         stop.send_replace(());
 
@@ -106,18 +122,19 @@ fn stop_signals() -> std::io::Result<watch::Receiver<()>> {
 }
 
 /// Locks the node's folder, and ends whatever an earlier run left behind.
-async fn take_state_folder(config: &Config) -> Result<(Lock, NodeContext), String> {
-    let folder = config.state_dir.join("nodes").join(&config.node);
+async fn take_state_folder(config: &Config) -> Result<(Lock, RunRecord, NodeContext), String> {
+    let folder = config.run_dir().join("nodes").join(&config.node);
     let unusable = |error| format!("the state folder {} cannot be used: {error}; set state_dir", folder.display());
     std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder).map_err(unusable)?;
 
     let lock = Lock::take(folder.join("lock")).map_err(|error| match error {
         LockError::Held { pid } => {
-            format!("a node named {} is already running on {} (pid {pid})", config.node, config.state_dir.display())
+            format!("a node named {} is already running on {} (pid {pid})", config.node, config.run_dir().display())
         }
         other => other.to_string(),
     })?;
 
+    let record = RunRecord::begin(&folder, config);
     let ledger = Ledger::open(folder.join("ledger")).map_err(unusable)?;
     match ledger.sweep(SWEEP_TIMEOUT).await {
         Ok(0) => {}
@@ -132,7 +149,7 @@ async fn take_state_folder(config: &Config) -> Result<(Lock, NodeContext), Strin
     context.ledger = Some(ledger);
     context.logins = Some(Logins::of(config));
     context.hide(reload::hidden_files(config));
-    Ok((lock, context))
+    Ok((lock, record, context))
 }
 
 /// Waits for the bus, claims the node's name, and starts the modules.
@@ -158,21 +175,33 @@ async fn join(
     Ok((Node::start(source, config, context, ingress, events), claim))
 }
 
+/// `followed` is the configuration of a node that follows edits to it.
 async fn run(
     node: &Arc<Node>,
     mut claim: Claim,
+    record: &RunRecord,
+    followed: Option<Box<Config>>,
     mut stop: watch::Receiver<()>,
     mut hangup: Signal,
-) -> Result<(), String> {
+) -> Result<Ending, String> {
     // The catalogue is offered only once what it shows can be called.
     join_all(node.all_routes().iter().map(|routes| routes.update())).await;
     let NodeSubjects { calls, others: _others } = node_subjects::listen(node).await;
     tokio::spawn(announce_ready(node.clone()));
 
     let mut name_lost = std::pin::pin!(claim.lost());
+    let mut needs_restart = Box::pin(async {
+        await_subscriptions(node).await;
+        record.set_serving(true);
+        match followed {
+            Some(config) => Box::pin(background::follow_edits(node, *config)).await,
+            None => std::future::pending().await,
+        }
+    });
     let outcome = loop {
         tokio::select! {
-            _ = stop.changed() => break Ok(()),
+            _ = stop.changed() => break Ok(Ending::Stopped),
+            () = &mut needs_restart => break Ok(Ending::ForRestart),
             cause = &mut name_lost => break Err(cause),
             _ = hangup.recv() => {
                 tokio::spawn(reload_on_signal(node.clone()));
@@ -180,17 +209,23 @@ async fn run(
         }
     };
 
+    record.set_serving(false);
     systemd::notify(&[NotifyState::Stopping, NotifyState::Status("stopping")]);
     node.stop(calls).await;
     outcome
 }
 
-/// Waits until each module has started or failed, and the server knows the node's subscriptions.
-async fn announce_ready(node: Arc<Node>) {
-    join_all(node.modules().iter().map(|module| module.supervisor.started())).await;
+/// Waits until the server knows the node's subscriptions.
+async fn await_subscriptions(node: &Node) {
     while !node.bus.round_trip().await {
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
+}
+
+/// Waits until each module has started or failed, and can be called.
+async fn announce_ready(node: Arc<Node>) {
+    join_all(node.modules().iter().map(|module| module.supervisor.started())).await;
+    await_subscriptions(&node).await;
 
     if node.finish_booting() {
         let summary = systemd::summary(&node);

@@ -35,6 +35,11 @@ impl Process {
         (pid > 1 && ancestors.any(|pid| pid == std::process::id())).then_some(Self { pid, started: first.started })
     }
 
+    /// For a process that the caller has shown to be the test's in another way.
+    pub(crate) fn detached(pid: u32) -> Option<Self> {
+        Some(Self { pid, started: stat(pid)?.started })
+    }
+
     /// Proves that the process lives and descends from the test. `pid` is a number or a JSON number.
     #[track_caller]
     pub fn living(pid: impl ToString) -> Self {

@@ -1,6 +1,6 @@
 //! One machine's worth of files and environment.
 
-use crate::{Bus, Finished, Journal, Running, puppet, search_path};
+use crate::{Bus, Finished, Journal, Process, Running, Value, puppet, search_path};
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::{fs, os::unix::fs::PermissionsExt, process::Command, sync::Arc};
@@ -132,6 +132,13 @@ impl Site {
     /// Runs `mesh-tools` to its end.
     pub async fn cli(&self, args: &[&str]) -> Finished {
         self.spawn(args).finish().await
+    }
+
+    /// One of the [`inhabitants`](Self::inhabitants), such as a daemon, which is the test's but no descendant of it.
+    #[track_caller]
+    pub fn inhabitant(&self, pid: &Value) -> Process {
+        let pid = self.inhabitants().into_iter().find(|own| pid == own);
+        pid.and_then(Process::detached).expect("no such process lives on this site")
     }
 
     /// The pids of all living processes that have this site's `HOME`, wherever in the process tree they went.

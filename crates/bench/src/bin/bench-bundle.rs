@@ -1,7 +1,8 @@
 //! A bundle that costs next to nothing. It trusts its host to write `id` first, and its callers to nest no objects.
 //!
 //! `echo` answers with its arguments, `slow` does after 10 ms, `crash` exits, and `publish` answers once 200,000
-//! events have been accepted. Sixteen more tools act as `echo`, which makes twenty.
+//! events have been accepted. Sixteen more tools act as `echo`, which makes twenty. Given a file, it lists
+//! the tools in that instead.
 
 use mesh_bench::{Inbox, Outbox, after, number};
 use std::fs::File;
@@ -58,6 +59,9 @@ fn main() -> std::io::Result<()> {
 fn handshake(method: &[u8]) -> String {
     if !method.starts_with(b"tools/list") {
         return r#"{"protocolVersion":"2025-11-25","capabilities":{"tools":{}}}"#.to_owned();
+    }
+    if let Some(file) = std::env::args().nth(1) {
+        return std::fs::read_to_string(file).expect("a list of tools");
     }
     let names =
         ["echo", "slow", "crash", "publish"].map(String::from).into_iter().chain((0..16).map(|n| format!("echo{n}")));

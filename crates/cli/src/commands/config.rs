@@ -36,7 +36,7 @@ pub(super) fn run(command: Command) -> Outcome {
 }
 
 fn print_permissions(Permissions { callers, mesh }: &Permissions) -> anyhow::Result<()> {
-    let config = mesh.settings.load()?;
+    let config = mesh.settings.source().load().map_err(crate::usage)?;
     if !mesh.json {
         return Ok(output::print(mesh_runtime::server_configuration(&config, callers))?);
     }

@@ -1,15 +1,28 @@
 //! `mesh-tools mcp`
 
 use super::{Outcome, verdict};
+use crate::background::SharedNode;
 use crate::door::{self, Membership};
 use crate::{mesh::Settings, usage};
 use mesh_config::Config;
-use mesh_gateway::{Endpoint, Selection};
+use mesh_gateway::{Endpoint, Gateway, Selection};
+use std::io::IsTerminal;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
+    /// Start a node for --config in the background, unless one runs. All clients of that file share it
+    #[arg(long)]
+    start: bool,
+    /// How long a node that --start has started stays after its last client
+    #[arg(long, value_name = "TIME", default_value = "10m", requires = "start", value_parser = mesh_config::parse_duration)]
+    stop_after: Duration,
+    /// List search_tools, describe_tool and call_tool instead of every tool
+    #[arg(long)]
+    search: bool,
     /// Offer only what matches: a module or seat, or a glob such as 'shop__get_*'; may be repeated
     #[arg(long, value_name = "PATTERN")]
     only: Vec<String>,
@@ -46,6 +59,7 @@ impl Args {
         selection.module = self.module.clone();
         selection.node = self.settings.node.clone();
         selection.read_only = self.read_only;
+        selection.search = self.search;
         if let Some(name) = self.module.as_ref().filter(|name| !mesh_client::is_name(name)) {
             return Err(usage(format!("--module {name:?} is no module's name; `mesh-tools ls` shows them")));
         }
@@ -56,8 +70,7 @@ impl Args {
     }
 
     /// The configuration, with the flags laid over its `[gateway]`. That table is not for a client on stdio.
-    fn config(&self) -> anyhow::Result<Config> {
-        let mut config = self.settings.load()?;
+    fn lay_over(&self, mut config: Config) -> Config {
         let mut table = config.gateway.take().unwrap_or_default();
 
         if let Some(address) = self.http {
@@ -67,12 +80,23 @@ impl Args {
             }
             config.gateway = Some(table);
         }
-        Ok(config)
+        config
     }
 }
 
-pub(super) async fn run(args: Args) -> Outcome {
-    let (selection, config) = (args.selection()?, args.config()?);
+/// Joins the mesh. The endpoint is `None` on stdio.
+async fn join(args: &Args) -> anyhow::Result<(Arc<Gateway>, Option<Endpoint>)> {
+    let mut selection = args.selection()?;
+    let shared = args.start.then(|| SharedNode::join(&args.settings, args.stop_after)).transpose()?;
+    let config = args.lay_over(match &shared {
+        Some((node, _)) => node.config(),
+        None => args.settings.load()?,
+    });
+    if args.start {
+        // A configured bus may have other files' nodes.
+        selection.node = (!config.bus.urls.is_empty()).then(|| config.node.clone());
+    }
+
     let endpoint = args.http.map(|_| Endpoint::configured(&config, args.token_file.as_deref()));
     let endpoint = endpoint.transpose().map_err(usage)?;
 
@@ -80,7 +104,26 @@ pub(super) async fn run(args: Args) -> Outcome {
     if let Some(problem) = membership.lacks_trust() {
         tracing::warn!(target: "mesh", "{problem} at every node");
     }
-    let gateway = membership.join(selection).await?;
+    let gateway = membership.join(selection, shared.as_ref().map(|(node, _)| node.clone())).await?;
+    if let Some((node, running)) = shared {
+        gateway.keep_node(node, running);
+    }
+    Ok((gateway, endpoint))
+}
+
+pub(super) async fn run(args: Args) -> Outcome {
+    let joined = join(&args).await;
+    if let Err(cause) = &joined
+        && args.start
+        && args.http.is_none()
+        && !std::io::stdin().is_terminal()
+    {
+        // Logged first, since a client may kill a server as soon as its handshake has failed.
+        tracing::error!(target: "mesh", "{cause:#}");
+        mesh_gateway::refuse_client(&format!("{cause:#}")).await;
+        return Ok(crate::exit_code(cause));
+    }
+    let (gateway, endpoint) = joined?;
 
     let stop = door::stop_signal()?;
     match endpoint {

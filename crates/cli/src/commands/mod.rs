@@ -24,13 +24,15 @@ mod rollback;
 mod seats;
 mod serve;
 mod status;
+mod stop;
 mod supervise;
 mod token;
 mod top;
 mod verify;
 mod versions;
 
-use crate::mesh::Mesh;
+use crate::background::starter;
+use crate::mesh::{Mesh, Settings};
 use std::{path::PathBuf, process::ExitCode};
 
 type Outcome = anyhow::Result<ExitCode>;
@@ -39,6 +41,8 @@ type Outcome = anyhow::Result<ExitCode>;
 pub(crate) enum Command {
     /// Run a node
     Serve(serve::Args),
+    /// Stop a node that runs on this machine
+    Stop(Settings),
     /// Call a tool, or a seat's verb
     Call(call::Args),
     /// Print a module's resource
@@ -64,7 +68,7 @@ pub(crate) enum Command {
     Top(top::Args),
     /// Show a module's unanswered calls
     Calls(calls::Args),
-    /// Show a module's recent log
+    /// Show a module's recent log, or that of the node which `mcp --start` runs
     Logs(logs::Args),
     /// Show the audit log: who called what, and how it ended
     Audit(audit::Args),
@@ -100,12 +104,16 @@ pub(crate) enum Command {
     /// Write the man pages into a folder
     #[command(hide = true)]
     Man { folder: PathBuf },
+    /// Start the node of `mcp --start`
+    #[command(hide = true)]
+    StartNode(starter::Args),
 }
 
 impl Command {
     pub(crate) async fn run(self) -> Outcome {
         match self {
             Self::Serve(args) => serve::run(args).await,
+            Self::Stop(settings) => stop::run(settings).await,
             Self::Call(args) => call::run(args).await,
             Self::Read(args) => read::run(args).await,
             Self::Prompt(args) => prompt::run(args).await,
@@ -135,6 +143,7 @@ impl Command {
             Self::Supervise(args) => supervise::run(args).await,
             Self::Completions { shell } => manual::completions(shell),
             Self::Man { folder } => manual::pages(&folder),
+            Self::StartNode(args) => starter::run(&args),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use super::{Outcome, verdict};
 use crate::{door::BesideNode, mesh::Settings, usage};
+use std::{path::PathBuf, time::Duration};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -10,6 +11,12 @@ pub(crate) struct Args {
     /// Serve the entries of clients' files that are a URL, too
     #[arg(long)]
     remote: bool,
+    /// The folder of a node that `mcp --start` runs
+    #[arg(long, hide = true, requires = "stop_after")]
+    background: Option<PathBuf>,
+    /// How long that node stays after its last client
+    #[arg(long, hide = true, requires = "background", value_parser = mesh_config::parse_duration)]
+    stop_after: Option<Duration>,
     /// Serve COMMAND as the module of this name
     #[arg(long, requires = "command")]
     name: Option<String>,
@@ -21,7 +28,9 @@ pub(crate) struct Args {
 pub(super) async fn run(args: Args) -> Outcome {
     let mut source = args.settings.source();
     source.inline = args.name.map(|name| (name, args.command));
-    let config = source.load_with(args.remote).map_err(usage)?;
+    let mut config = source.load_with(args.remote).map_err(usage)?;
+    config.background_dir = args.background;
+    config.stop_after = args.stop_after;
     if source.file.is_none() && config.modules.is_empty() {
         return Err(usage("nothing to serve: give --config FILE, or --name NAME -- COMMAND"));
     }

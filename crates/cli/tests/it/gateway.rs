@@ -17,7 +17,7 @@ pub(crate) fn initialize(revision: &str) -> Value {
 }
 
 impl Session {
-    fn spawn(site: &Site, flags: &[&str]) -> Self {
+    pub(crate) fn spawn(site: &Site, flags: &[&str]) -> Self {
         let gateway = site.spawn(&[&["mcp"], flags].concat());
         Self { stdin: gateway.stdin(), gateway, last_id: 0, is_stateless: false }
     }
@@ -27,6 +27,12 @@ impl Session {
         session.ask("initialize", initialize("2025-11-25")).await;
         session.write(json!({"jsonrpc": "2.0", "method": "notifications/initialized"}));
         session
+    }
+
+    /// Closes the gateway's stdin, as an editor does, and waits for its end.
+    pub(crate) async fn close(self) -> mesh_testkit::Finished {
+        drop(self.stdin);
+        self.gateway.finish().await
     }
 
     /// A client of 2026-07-28.

@@ -313,3 +313,14 @@ async fn a_task_is_cancelled_by_ctrl_c_and_by_the_timeout() {
     assert_says(node.site.cli(&["call", "shop.task", "--timeout", "1s"]).await.failed(1), &["timeout"]);
     node.journal("shop").await_received("tasks/cancel", 2).await;
 }
+
+#[tokio::test]
+async fn lines_in_an_answers_only_member_are_shown_as_text_on_a_terminal_alone() {
+    let (_bus, node) = crate::shop(&[], "").await;
+    let answer = r#"{"content":"one\ntwo"}"#;
+    assert_eq!(node.site.cli(&["call", "shop.echo", answer]).await.ok().trim(), answer);
+
+    let shown = on_a_terminal(&node.site, &[crate::BINARY, "call", "shop.echo", answer]);
+    shown.await_stdout("two").await;
+    assert!(!shown.stdout().contains("content"), "{}", shown.stdout());
+}

@@ -48,13 +48,10 @@ async fn a_killed_node_takes_its_bus_along_and_the_next_has_another_token() {
 }
 
 #[tokio::test]
-async fn a_nats_server_that_is_missing_or_fails_is_named() {
+async fn a_nats_server_that_fails_is_named() {
     let site = site();
     let site = site.clone().env("PATH", site.path("bin"));
     let serve = ["serve", "--config", &site.configure("")];
-    let missing = site.cli(&serve).await;
-    assert!(!missing.status.success());
-    assert_says(missing.stderr, &["nats-server", "PATH"]);
     site.executable("bin/nats-server", "#!/bin/sh\necho 'error: out of sockets' >&2\nexit 1\n");
     let failing = site.cli(&serve).await;
     assert!(!failing.status.success());

@@ -43,7 +43,11 @@ async fn describe(context: &Context) -> (Object, String) {
 
     let declared = module.map_or(ALL_CAPABILITIES, |module| &module.capabilities);
     let mut described = Object::new().json("capabilities", &capabilities(declared, context.era));
-    let instructions = module.map_or_else(|| all_instructions(&listing), |module| module.instructions.clone());
+    let instructions = match module {
+        _ if context.searches() => Some(super::search::instructions(&listing)),
+        Some(module) => module.instructions.clone(),
+        None => all_instructions(&listing),
+    };
     if let Some(instructions) = instructions {
         described = described.string("instructions", &instructions);
     }

@@ -74,12 +74,15 @@ fn marks(view: &Listing, changes: &Changes) -> [(Digest, u64); 3] {
 /// Notes how the lists stand. What it returns tells of their changes, until it is dropped.
 async fn follow_lists(
     viewer: Viewer,
-    lists: Vec<&'static str>,
+    mut lists: Vec<&'static str>,
     audience: Audience,
 ) -> impl Future<Output = ()> + use<> {
     let mut changes = viewer.gateway.directory.changes();
     let view = viewer.view().await;
     let mut known = marks(&view, &changes.borrow());
+    if viewer.gateway.directory.selection.search {
+        lists.retain(|list| *list != "tools");
+    }
 
     async move {
         while changes.changed().await.is_ok() {

@@ -4,10 +4,10 @@ use super::tasks;
 use crate::call::{self, AwaitedTask, Call, Ended};
 use crate::context::Context;
 use crate::directory::is_connected;
-use crate::listing::Tool;
+use crate::listing::{Listing, ModuleCopy, Tool};
 use crate::revision::{self, Era};
 use crate::rpc::{Fault, Outcome};
-use crate::{affinity, names, uris};
+use crate::{Voice, affinity, names, uris};
 use bytes::Bytes;
 use mesh_client::{Error, ErrorKind, Exchange, Reply};
 use mesh_mcp::json::{self, Object};
@@ -17,7 +17,10 @@ use std::sync::Arc;
 const CODES_OF_MCP: std::ops::RangeInclusive<i64> = -32099..=-32020;
 
 pub(super) async fn call(context: &mut Context) -> Outcome {
-    let tool = find(context).await?;
+    let tool = match find(context).await {
+        Ok(tool) => tool,
+        Err(fault) => return unknown(context, fault),
+    };
     let call = match Call::resume(context)? {
         Some(Ok(call)) => Ok(call),
         Some(Err(question)) => return Ok(question),
@@ -30,7 +33,7 @@ pub(super) async fn call(context: &mut Context) -> Outcome {
             Err(Error::Failed(failed).into())
         }
         Err(Error::Failed(failed)) if failed.kind == ErrorKind::UnknownTool && !tool.is_listed => {
-            Err(Fault::invalid_params(failed.message))
+            unknown(context, Fault::invalid_params(failed.message))
         }
         // Any other failure is a result, so that the model sees its cause.
         Err(Error::Failed(failed)) => Ok(failure(&format!("{}: {failed}", failed.kind))),
@@ -38,18 +41,26 @@ pub(super) async fn call(context: &mut Context) -> Outcome {
     }
 }
 
+/// In a request an unknown name is the client's mistake, but in the arguments of `call_tool` it is the model's.
+fn unknown(context: &Context, fault: Fault) -> Outcome {
+    if context.is_indirect { Ok(failure(&fault.message)) } else { Err(fault) }
+}
+
 /// Whether a bundle's JSON-RPC error reaches the client as one. It does where the gateway stands in for the bundle, and
 /// where the client, not its model, must act on it.
 fn stays_an_error(context: &Context, code: i64) -> bool {
     let params = &context.request.params;
-    context.has_lone_module()
+    (context.has_lone_module() && !context.is_indirect)
         || CODES_OF_MCP.contains(&code)
         || params.get("task").or(params.get("requestState")).is_some()
 }
 
 pub(super) fn failure(cause: &str) -> Bytes {
-    let part = Object::new().string("type", "text").string("text", cause).finish();
-    Object::new().json("content", &json::array([part])).json("isError", "true").finish().into()
+    Object::new().json("content", &json::array([text_part(cause)])).json("isError", "true").finish().into()
+}
+
+pub(super) fn text_part(text: &str) -> String {
+    Object::new().string("type", "text").string("text", text).finish()
 }
 
 async fn find(context: &Context) -> Result<Arc<Tool>, Fault> {
@@ -71,6 +82,11 @@ async fn find_unlisted(context: &Context, name: &str) -> Result<Arc<Tool>, Fault
     }
 
     directory.refresh().await;
+    if context.gateway().own_node.get().is_some()
+        && let Some(module) = module_of(context, name)
+    {
+        directory.tools_known(Some(module)).await;
+    }
     let listing = viewer.view().await;
     if let Some(tool) = listing.tools.get(name) {
         return Ok(tool.clone());
@@ -79,19 +95,44 @@ async fn find_unlisted(context: &Context, name: &str) -> Result<Arc<Tool>, Fault
         return Ok(Arc::new(tool));
     }
 
+    Err(Fault::invalid_params(not_offered(context, &listing, name).await))
+}
+
+/// The module that a name would belong to.
+fn module_of<'a>(context: &'a Context, name: &'a str) -> Option<&'a str> {
+    context.viewer().lone_module().or(name.split_once("__").map(|(module, _)| module))
+}
+
+/// Says that the caller's `listing` lacks this name, and what the reason may be.
+pub(super) async fn not_offered(context: &Context, listing: &Listing, name: &str) -> String {
+    let directory = &context.gateway().directory;
+    let snapshot = directory.snapshot().await;
+    // A delegate's snapshot has causes that are not for every caller.
+    let module = module_of(context, name).filter(|_| context.gateway().voice != Voice::Delegate);
+    let failure = module.and_then(|module| snapshot.copies(Some(module)).find_map(ModuleCopy::failure));
+
     let name = format!("{name:.128}");
-    let hint = match mesh_protocol::nearest(&name, listing.tools.keys().map(String::as_str)) {
-        _ if !is_connected(&directory.client()) => "the gateway has lost the bus".to_owned(),
-        Some(nearest) => format!("the nearest is {nearest}"),
-        None => "it has none at all".to_owned(),
+    let hint = if !is_connected(&directory.client()) {
+        "the gateway has lost the bus".to_owned()
+    } else if let Some(failure) = failure {
+        failure
+    } else if let Some(nearest) = mesh_protocol::nearest(&name, listing.tools.keys().map(String::as_str)) {
+        format!("the nearest is {nearest}")
+    } else {
+        "it has none at all".to_owned()
     };
-    Err(Fault::invalid_params(format!("the mesh offers no tool named {name} now; {hint}")))
+    format!("the mesh offers no tool named {name} now; {hint}")
+}
+
+/// Whether the client could not follow a task of this tool's. It may not know the older form of tasks, or the tool.
+fn hides_tasks(context: &Context, tool: &Tool) -> bool {
+    !tool.traits.is_stateless && (context.era == Era::Stateless || context.is_indirect)
 }
 
 async fn start(context: &mut Context, tool: &Tool) -> Result<Call, Error> {
     let node = affinity::take_node(&mut context.request.params, "requestState");
-    if context.era == Era::Stateless && !tool.traits.is_stateless {
-        // This client does not know the older form of tasks. Where a tool insists on one, the gateway waits for it.
+    if hides_tasks(context, tool) {
+        // Where a tool insists on a task, the gateway waits for it.
         context.request.params.set("task", tool.requires_task.then(|| "{}".to_owned()));
     }
 
@@ -128,7 +169,7 @@ async fn follow(context: &Context, tool: &Tool, reply: Reply, exchange: Box<Exch
     let Some(place) = tasks::begun_by(&reply) else {
         return Ok(for_client(context, tool, affinity::mark(reply, "requestState", tool.traits.has_copies)));
     };
-    if context.era == Era::Sessions || tool.traits.is_stateless {
+    if !hides_tasks(context, tool) {
         return Ok(tasks::remember(context, place, reply.body, exchange));
     }
 

@@ -122,6 +122,11 @@ async fn apply(node: &Arc<Node>) -> Result<(Reloaded, Vec<Outcome>), ReloadError
     Ok((report, outcomes))
 }
 
+/// The configuration as it is on disk now.
+pub(crate) async fn read(node: &Node) -> Result<Config, ReloadError> {
+    Ok(load(node).await?.0)
+}
+
 /// The new configuration, and the files to hide: its own, and those of the settings that may stay in force.
 async fn load(node: &Node) -> Result<(Config, Vec<PathBuf>), ReloadError> {
     let source = node.source.clone();
@@ -172,7 +177,8 @@ fn withdrawn(routes: Arc<Routes>) -> Outcome {
     .boxed()
 }
 
-fn needs_restart(old: &Config, new: &Config) -> Vec<String> {
+/// The keys that differ, of those that a running node cannot take over.
+pub(crate) fn needs_restart(old: &Config, new: &Config) -> Vec<String> {
     let keys = [
         ("node", old.node != new.node),
         ("state_dir", old.state_dir != new.state_dir),

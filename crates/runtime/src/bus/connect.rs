@@ -72,7 +72,7 @@ pub async fn connect_as(config: &Config, caller: Option<&str>) -> Result<Client,
 
     let mut urls = config.bus.urls.clone();
     if urls.is_empty() {
-        urls.push(private::read_url(&config.state_dir).map_err(mesh_client::Error::Bus)?);
+        urls.push(private::read_url(config.run_dir()).map_err(mesh_client::Error::Bus)?);
     }
     let address = Address::parse(urls.iter().map(String::as_str))?;
 

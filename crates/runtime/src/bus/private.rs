@@ -1,8 +1,8 @@
 //! The nats-server that a node runs for itself when no bus is configured.
 
+use super::server_program;
+use crate::write_private;
 use mesh_process::{Launch, Ledger, Lock, LockError, NotReady, Ready};
-use std::io::Write;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use tokio::{sync::oneshot, task::JoinHandle};
@@ -58,7 +58,7 @@ impl PrivateBus {
         let token = crate::random_token();
         write_private(settings, &format!("max_payload: 8MB\nauthorization {{ token: \"{token}\" }}\n"))?;
 
-        let mut launch = Launch::new("nats-server");
+        let mut launch = Launch::new(server_program::find()?);
         launch.ledger = Some(ledger.clone());
         launch.args = vec!["-c".into(), settings.into(), "-js".into(), "-sd".into(), state_dir.join("bus").into()];
         launch.args.extend(["-a".into(), "127.0.0.1".into(), "-p".into()]);
@@ -83,9 +83,7 @@ async fn run(launch: &Launch, port: &str) -> Result<Ready, String> {
     launch.args.push(port.into());
     let pattern = regex_lite::Regex::new(READY).map_err(|error| error.to_string())?;
     launch.start_until_ready(&pattern, READY_TIMEOUT).await.map_err(|error| match error {
-        NotReady::Spawn(error) => {
-            format!("the private bus cannot start: {error}; install nats-server, or set [bus] url")
-        }
+        NotReady::Spawn(error) => format!("the private bus cannot start: {error}"),
         other => format!("the private bus (nats-server) cannot start: {other}"),
     })
 }
@@ -116,13 +114,4 @@ async fn keep_running(mut server: Ready, launch: Launch, port: String, mut stopp
     }
     server.child.terminate();
     server.child.gone().await;
-}
-
-/// Puts the file in place whole, readable by its owner alone.
-fn write_private(path: &Path, text: &str) -> Result<(), String> {
-    let draft = path.with_extension(crate::random_token());
-    let file = std::fs::OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft);
-    file.and_then(|mut file| file.write_all(text.as_bytes()))
-        .and_then(|()| std::fs::rename(&draft, path))
-        .map_err(|error| format!("cannot write {}: {error}", path.display()))
 }

@@ -15,13 +15,13 @@ const ROUND: Duration = Duration::from_secs(1);
 const PATIENCE: Timespec = Timespec { tv_sec: 60, tv_nsec: 0 };
 
 /// A connection with at most one request open.
-struct Connection {
+pub(crate) struct Connection {
     socket: TcpStream,
     received: Vec<u8>,
 }
 
 impl Connection {
-    fn open(port: u16) -> Self {
+    pub(crate) fn open(port: u16) -> Self {
         let socket = TcpStream::connect(("127.0.0.1", port)).expect("the gateway listens");
         socket.set_nodelay(true).expect("a socket");
         Self { socket, received: Vec::new() }
@@ -50,13 +50,13 @@ impl Connection {
         is_whole.then(|| String::from_utf8(std::mem::take(&mut self.received)).expect("UTF-8"))
     }
 
-    fn exchange(&mut self, session: &str, body: &str) -> String {
+    pub(crate) fn exchange(&mut self, session: &str, body: &str) -> String {
         self.post(session, body);
         std::iter::repeat_with(|| self.read()).flatten().next().unwrap_or_default()
     }
 
     /// Returns the header line that names the new session.
-    fn open_session(&mut self) -> String {
+    pub(crate) fn open_session(&mut self) -> String {
         let params = json!({"protocolVersion": "2025-11-25", "capabilities": {}});
         let response = self
             .exchange("", &json!({"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": params}).to_string());
@@ -105,7 +105,7 @@ pub(crate) fn load(port: u16, sessions: &[String], width: usize, is_done: impl F
 
 pub(crate) fn run(rig: &Rig) {
     let _node = rig.simple_node("behind", json!({}));
-    let (gateway, port) = rig.gateway("behind");
+    let (gateway, port) = rig.gateway(&["--module", "behind"]);
     until("the gateway listens", || TcpStream::connect(("127.0.0.1", port)).is_ok());
     let mut connection = Connection::open(port);
     let one = [connection.open_session()];

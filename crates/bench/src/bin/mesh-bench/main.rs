@@ -8,14 +8,16 @@ mod probation;
 mod remote;
 mod rig;
 mod scale;
+mod search;
 mod team;
 
 type Part = (&'static str, fn(&rig::Rig));
 
-const PARTS: [Part; 13] = [
+const PARTS: [Part; 14] = [
     ("floor", floor::compare),
     ("growth", floor::growth),
     ("gateway", gateway::run),
+    ("search", search::run),
     ("remote", remote::run),
     ("names", team::names),
     ("callers", team::callers),

@@ -178,11 +178,11 @@ impl Rig {
         node
     }
 
-    /// A gateway for one module, and the loopback port that it is about to listen on.
-    pub(crate) fn gateway(&self, module: &str) -> (Program, u16) {
+    /// A gateway, and the loopback port that it is about to listen on.
+    pub(crate) fn gateway(&self, flags: &[&str]) -> (Program, u16) {
         let (port, url) = (free_port(), format!("nats://127.0.0.1:{}", self.port));
-        let args = ["mcp", "--bus", &url, "--module", module, "--http", &port.to_string()];
-        (Program::start(beside("mesh-tools"), &args), port)
+        let args = ["mcp", "--bus", &url, "--http", &port.to_string()];
+        (Program::start(beside("mesh-tools"), &[&args, flags].concat()), port)
     }
 
     /// `bench-server`, and the loopback port that it listens on.

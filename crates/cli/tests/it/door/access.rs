@@ -124,3 +124,29 @@ async fn a_caller_past_its_rate_is_told_when_to_come_back() {
     assert_fails(&ann.call("shop__who", json!({})).await, &["busy: ", "again in"]);
     assert_eq!(said(&bob.call("shop__who", json!({})).await)["tool"], "who");
 }
+
+#[tokio::test]
+async fn a_search_a_description_and_an_indirect_call_obey_the_rules() {
+    let bus = mesh_testkit::Bus::start().await;
+    let team = Team::at(&crate::site().on(&bus), &format!("{}{}", super::team::TOKENS, modules())).await;
+    let gateway = team.site().spawn(&["mcp", "--search", "--http", "0", "--config", "mesh.toml"]);
+    let (ann, bob) = (team.token("ann").await, team.token("bob").await);
+    let url = super::team::url_of(&gateway).await;
+    let (ann, bob) = (Client::open(&url, &ann).await, Client::stateless(&url, &bob));
+
+    let query = json!({"query": "unlock crash hello", "limit": 50});
+    let found =
+        async |client: &Client| crate::gateway_search::names_in(&client.call("search_tools", query.clone()).await);
+    assert!(found(&ann).await.contains(&"safe__unlock".to_owned()));
+    assert_eq!(found(&bob).await, ["open__hello"]);
+    assert!(!bob.ask("server/discover", json!({})).await.to_string().contains("vault"));
+
+    let (real, made_up) = (json!({"name": "shop__crash"}), json!({"name": "shop__crush"}));
+    assert_eq!(said(&ann.call("describe_tool", real.clone()).await)["name"], "shop__crash");
+    for (tool, words) in [("describe_tool", "no tool named"), ("call_tool", "forbidden: ")] {
+        let refusal = bob.call(tool, real.clone()).await;
+        assert_fails(&refusal, &[words]);
+        assert_eq!(bob.call(tool, made_up.clone()).await.to_string().replace("crush", "crash"), refusal.to_string());
+    }
+    assert_eq!(said(&bob.call("call_tool", json!({"name": "shop__who"})).await)["meta"]["mesh/caller"], "bob");
+}
