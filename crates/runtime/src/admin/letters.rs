@@ -36,7 +36,7 @@ pub(super) enum LetterError {
     NoReaction { module: String, tool: String },
     #[error("it does not hold the exclusive seat of {0}")]
     StandsBy(String),
-    #[error("its copy of {0} is starting, stopping or failed")]
+    #[error("its copy of {0} is starting, stopping, failed or unhealthy")]
     Unready(String),
     #[error("the event's data was too large to keep in the letter")]
     TooLarge,

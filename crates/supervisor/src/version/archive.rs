@@ -136,6 +136,15 @@ impl Archive {
         let _turn = self.turn.lock().await;
         let Some((folder, history)) = self.open_folder().zip(self.unsaved.lock().take()) else { return Ok(()) };
 
+        let written = self.write(folder, history.clone()).await;
+        if written.is_err() {
+            // Each later flush tries again, and so reports the error too.
+            self.unsaved.lock().get_or_insert(history);
+        }
+        written
+    }
+
+    async fn write(&self, folder: PathBuf, history: Arc<History>) -> Result<(), FileError> {
         let in_use = self.releases_in_use();
         with_files(move |files| {
             let path = folder.join(HISTORY);

@@ -273,3 +273,19 @@ async fn builds_that_never_start_and_files_that_a_copy_writes_leave_no_copies_be
         node.site.program("find").args(["state", "-path", "*/run-*", "!", "-type", "d", "-printf", "%f"]).output();
     assert_eq!(String::from_utf8(find.unwrap().stdout).unwrap(), "shop.pid");
 }
+
+#[tokio::test]
+async fn a_rollback_that_cannot_be_stored_says_so() {
+    let (_bus, node) = deployed("").await;
+    node.site.install("shop", &["--version", "2"]);
+    await_version(&node, "2").await;
+
+    let history = node.site.path("state/nodes/alpha/versions/shop/history.json");
+    eventually("it is stored", async || fs::read_to_string(&history).unwrap().contains(r#""label":"2""#)).await;
+    fs::remove_file(&history).unwrap();
+    fs::create_dir(&history).unwrap();
+
+    let ended = node.site.cli(&["rollback", "shop"]).await;
+    assert_says(ended.failed(1) + &ended.stdout, &["only until the node restarts", "history.json"]);
+    assert_eq!(version(&node).await, "1");
+}
