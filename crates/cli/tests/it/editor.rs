@@ -61,7 +61,7 @@ impl Desk {
         self.inhabitant(&record["pid"])
     }
 
-    async fn emptied(&self) {
+    pub(crate) async fn emptied(&self) {
         eventually("no process is left", async || self.inhabitants().is_empty()).await;
     }
 }

@@ -1,5 +1,7 @@
 //! The examples in the manual do what it says.
 
+mod guide;
+
 use crate::{assert_says, site};
 use mesh_testkit::{Running, module, repository};
 
@@ -22,8 +24,9 @@ async fn the_python_and_node_examples_call_a_tool_on_the_private_bus() {
 
 #[test]
 fn every_link_between_pages_leads_somewhere() {
-    let docs = std::fs::read_dir(repository().join("docs")).unwrap().map(|entry| entry.unwrap().path());
-    for page in docs.chain(["README.md", "bundles/README.md"].map(|page| repository().join(page))) {
+    let entries = ["docs", "docs/guides"].into_iter().flat_map(|folder| repository().join(folder).read_dir().unwrap());
+    let docs = entries.map(|entry| entry.unwrap().path()).filter(|path| path.is_file());
+    for page in docs.chain(["README.md", "CONTRIBUTING.md", "bundles/README.md"].map(|page| repository().join(page))) {
         let text = std::fs::read_to_string(&page).unwrap();
         for link in
             text.split("](").skip(1).filter_map(|rest| rest.split(')').next()).filter(|link| !link.contains("://"))
@@ -47,11 +50,41 @@ fn every_link_between_pages_leads_somewhere() {
 #[tokio::test]
 async fn the_team_demo_runs_the_configuration_of_the_guide() {
     let config = std::fs::read_to_string(repository().join("config/team.toml")).unwrap();
-    assert!(config.ends_with(&example("docs/team.md", "toml")));
+    assert!(config.ends_with(&example("docs/guides/team.md", "toml")));
 
     let site = site().env("MESH_TOOLS", crate::BINARY);
     let shown = Running::spawn(&mut site.program(repository().join("scripts/demo-team"))).finish().await.ok();
     let refusal = shown.lines().rfind(|line| line.contains("forbidden")).unwrap();
     assert_says(refusal, &["cy", "notes.delete_entities  via gateway"]);
     assert_eq!(site.inhabitants(), [0; 0]);
+}
+
+#[tokio::test]
+async fn the_first_call_of_the_readme_works() {
+    guide::follow("README.md").await;
+}
+
+#[tokio::test]
+async fn the_guide_for_an_editor_works() {
+    guide::follow("docs/guides/editor.md").await;
+}
+
+#[tokio::test]
+async fn the_guide_for_a_team_works() {
+    guide::follow("docs/guides/team.md").await;
+}
+
+#[tokio::test]
+async fn the_guide_for_a_seat_in_python_works() {
+    guide::follow("docs/guides/python-seat.md").await;
+}
+
+#[tokio::test]
+async fn the_guide_for_a_deployment_works() {
+    guide::follow("docs/guides/deployment.md").await;
+}
+
+#[tokio::test]
+async fn the_guide_for_a_slow_or_failing_call_works() {
+    guide::follow("docs/guides/troubleshooting.md").await;
 }
