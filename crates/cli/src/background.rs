@@ -1,17 +1,18 @@
 //! The node that `mcp --start` shares between all clients of one file.
 //!
 //! A gateway looks for that node in the state folder. If there is none, it runs the hidden command `start-node`, which
-//! launches `serve` and exits once that answers. So the node is no descendant of any editor.
+//! launches `serve` and exits once that answers. So the node is no child of the gateway, nor of its editor.
 
 mod nesting;
 pub(crate) mod starter;
 
+use crate::loaded::Loaded;
 use crate::mesh::Settings;
 use crate::usage;
 use futures_util::future::BoxFuture;
 use mesh_config::{Config, Source};
 use mesh_gateway::{NodeProcess, NodeStarter};
-use mesh_runtime::{BackgroundFolder, LocalNode};
+use mesh_runtime::{BackgroundFolder, LocalNode, Stage};
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -46,15 +47,9 @@ impl Launcher {
         Ok(Self { file: std::path::absolute(file)?, source, stop_after, program: std::env::current_exe()? })
     }
 
-    fn load(&self) -> anyhow::Result<Config> {
-        let remote_flag = true;
-        self.source.load_with(remote_flag).map_err(usage)
-    }
-
-    /// The node that serves the file, on a bus that `config` can reach. It may be one that `serve` runs in a terminal.
+    /// The node that serves the file. It may be one that `serve` runs in a terminal.
     fn find(&self, config: &Config) -> Option<LocalNode> {
-        let is_reachable = |node: &LocalNode| node.has_private_bus() || !config.bus.urls.is_empty();
-        LocalNode::all(&config.state_dir).into_iter().find(|node| node.serves(&self.file) && is_reachable(node))
+        LocalNode::all(&config.state_dir).into_iter().find(|node| node.serves(&self.file))
     }
 
     /// This program, with the arguments that both `start-node` and `serve` take.
@@ -72,26 +67,18 @@ impl Launcher {
 
     /// Blocks until the node answers. The configuration that it returns leads to that node.
     fn find_or_start(&self) -> anyhow::Result<(Config, LocalNode)> {
-        let (mut config, mistake) = load_leniently(&self.source)?;
-        let serving = |config: &Config| self.find(config).filter(LocalNode::is_serving);
+        let mut loaded = Loaded::leniently(&self.source)?;
+        let serving = |config: &Config| self.find(config).filter(|node| node.stage() == Some(Stage::Serving));
 
-        let node = match (serving(&config), mistake) {
-            (Some(node), None) => node,
-            (Some(node), Some(mistake)) => {
-                tracing::warn!(target: "mesh", "the node goes on with its earlier configuration: {mistake}");
-                node
-            }
-            (None, Some(mistake)) => return Err(usage(mistake)),
-            (None, None) => {
-                self.start(&config)?;
-                serving(&config).ok_or_else(|| anyhow::anyhow!("the node has ended just after its start"))?
-            }
-        };
-        if let Some(name) = self.source.node.as_ref().filter(|name| *name != node.name() && !node.has_private_bus()) {
-            anyhow::bail!("{} is not the node {name} that this gateway addresses", crate::mesh::describe(&node));
+        let mut node = serving(&loaded.config);
+        if node.is_none() {
+            loaded.ensure_valid()?;
+            self.start(&loaded.config)?;
+            node = serving(&loaded.config);
         }
-        node.point(&mut config);
-        Ok((config, node))
+        let node = node.ok_or_else(|| anyhow::anyhow!("the node has ended just after its start"))?;
+        loaded.point_at(&node);
+        Ok((loaded.config, node))
     }
 
     fn start(&self, config: &Config) -> anyhow::Result<()> {
@@ -107,29 +94,16 @@ impl Launcher {
     }
 }
 
-/// A file that is missing or has a mistake may still have a node. Then this gives the settings without the file, and
-/// the mistake.
-pub(crate) fn load_leniently(source: &Source) -> anyhow::Result<(Config, Option<String>)> {
-    let remote_flag = true;
-    match source.load_with(remote_flag) {
-        Ok(config) => Ok((config, None)),
-        Err(mistake) => {
-            let config = Source { file: None, ..source.clone() }.load().map_err(|_| usage(&mistake))?;
-            Ok((config, Some(mistake.to_string())))
-        }
-    }
-}
-
 impl SharedNode {
     /// Becomes a client of the file's node, which is started if none runs. This blocks.
     pub(crate) fn join(settings: &Settings, stop_after: Duration) -> anyhow::Result<(Arc<Self>, Arc<dyn NodeProcess>)> {
-        let mut launcher = Launcher::new(settings, stop_after)?;
+        let launcher = Launcher::new(settings, stop_after)?;
         nesting::refuse_loop(&launcher.file)?;
 
         // The lock comes first, so that the node cannot stop between being found and being used.
         let mut clients_lock = None;
         if !nesting::runs_under_node_of(&launcher.file) {
-            let state_dir = load_leniently(&launcher.source)?.0.state_dir;
+            let state_dir = Loaded::leniently(&launcher.source)?.config.state_dir;
             let file = BackgroundFolder::of(&state_dir, &launcher.file).open_clients_lock()?;
             file.lock_shared()?;
             file.set_modified(SystemTime::now())?;
@@ -139,10 +113,6 @@ impl SharedNode {
         let (config, node) = launcher.find_or_start()?;
         for note in &config.notes {
             tracing::info!(target: "mesh", "{note}");
-        }
-        if !node.has_private_bus() {
-            // The gateway addresses it by this name from now on.
-            launcher.source.node = Some(node.name().to_owned());
         }
         Ok((Arc::new(Self { launcher, config: Mutex::new(config), _clients_lock: clients_lock }), Arc::new(Run(node))))
     }
@@ -165,8 +135,16 @@ impl NodeStarter for SharedNode {
 }
 
 impl NodeProcess for Run {
-    fn is_running(&self) -> bool {
-        self.0.process.is_running()
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn age(&self) -> Duration {
+        self.0.age()
+    }
+
+    fn is_serving(&self) -> bool {
+        self.0.stage() == Some(Stage::Serving)
     }
 
     fn ended(&self) -> BoxFuture<'_, ()> {

@@ -35,7 +35,7 @@ impl Membership {
             mesh_runtime::check_credentials(auth).map_err(|problem| usage(format!("gateway.bus: {problem}")))?;
             config.bus.auth = auth.clone();
             config.bus.inbox_prefix = None;
-            config.bus.urls = config.bus.urls.iter().map(|url| without_credentials(url)).collect();
+            config.bus.urls = config.bus.urls_without_credentials();
         }
 
         let (name, voice) = match name {
@@ -116,11 +116,6 @@ impl Membership {
         };
         let _ = tokio::time::timeout(QUIET_START, answers).await;
     }
-}
-
-fn without_credentials(url: &str) -> String {
-    let Some((before, host)) = url.rsplit_once('@') else { return url.to_owned() };
-    before.split_once("://").map_or_else(|| host.to_owned(), |(scheme, _)| format!("{scheme}://{host}"))
 }
 
 /// Resolves at the first SIGTERM or SIGINT.

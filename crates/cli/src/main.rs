@@ -8,6 +8,7 @@ mod elicitation;
 mod exchange;
 mod form;
 mod library;
+mod loaded;
 mod logging;
 mod mesh;
 mod output;

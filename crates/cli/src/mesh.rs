@@ -1,5 +1,6 @@
 //! The flags that say which configuration, bus and node a command is about.
 
+use crate::loaded::Loaded;
 use mesh_client::Client;
 use mesh_config::{Config, ModuleConfig, Source};
 use mesh_runtime::LocalNode;
@@ -36,22 +37,20 @@ impl Settings {
 
     /// The configuration, which leads to a node of `mcp --start` if the settings mean one.
     pub(crate) fn load(&self) -> anyhow::Result<Config> {
-        let (mut config, mistake) = match self.source().load() {
-            Ok(config) => (config, None),
-            Err(_) => crate::background::load_leniently(&self.source())?,
+        let mistake = match self.source().load() {
+            Ok(mut config) => {
+                if let Some(node) = self.background_node(&config)? {
+                    node.point(&mut config);
+                }
+                return Ok(config);
+            }
+            Err(mistake) => crate::usage(mistake),
         };
 
-        match (self.background_node(&config)?, mistake) {
-            (None, Some(mistake)) => return Err(crate::usage(mistake)),
-            (None, None) => {}
-            (Some(node), mistake) => {
-                if let Some(mistake) = mistake {
-                    tracing::warn!(target: "mesh", "the node goes on with its earlier configuration: {mistake}");
-                }
-                node.point(&mut config);
-            }
-        }
-        Ok(config)
+        let mut loaded = Loaded::leniently(&self.source())?;
+        let node = self.background_node(&loaded.config)?.ok_or(mistake)?;
+        loaded.point_at(&node);
+        Ok(loaded.config)
     }
 
     /// The node that `mcp --start` runs for the file. Without a file, the only such node, unless there is another bus.
@@ -68,7 +67,7 @@ impl Settings {
         if !config.bus.urls.is_empty() || others.iter().any(LocalNode::has_private_bus) {
             return Ok(None);
         }
-        nodes.retain(|node| node.has_private_bus() && self.node.as_ref().is_none_or(|name| node.name() == name));
+        nodes.retain(|node| self.node.as_ref().is_none_or(|name| node.name() == name));
         if nodes.len() > 1 { Err(ambiguous(&nodes)) } else { Ok(nodes.pop()) }
     }
 

@@ -95,6 +95,16 @@ impl Reads {
 }
 
 impl BusConfig {
+    /// Its URLs, without the user, password or token that they may hold.
+    #[doc(hidden)]
+    pub fn urls_without_credentials(&self) -> Vec<String> {
+        let without = |url: &String| {
+            let Some((before, host)) = url.rsplit_once('@') else { return url.clone() };
+            before.split_once("://").map_or_else(|| host.to_owned(), |(scheme, _)| format!("{scheme}://{host}"))
+        };
+        self.urls.iter().map(without).collect()
+    }
+
     pub(crate) fn read(bus: &Section, reads: &mut Reads) -> Result<Self, ConfigError> {
         let urls = bus.list("url", |text| parse_urls(&reads.expand(bus, "url", &Template::parse(text)?)?))?;
         let expand = |text: &str| Scope::new(bus.env, &bus.dir()).text(&Template::parse(text)?);

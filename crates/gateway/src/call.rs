@@ -85,7 +85,8 @@ impl Call {
     ) -> Result<Self, Error> {
         let place = take_place(context)?;
         let wanted = wanted(context, traits);
-        let mut request = request.wanting(wanted).at(context.gateway().directory.selection.node.as_deref().or(node));
+        let only_node = context.gateway().directory.node();
+        let mut request = request.wanting(wanted).at(only_node.as_deref().or(node));
 
         if !traits.has_session_children {
             request = request.skip_probe();

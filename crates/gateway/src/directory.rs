@@ -1,15 +1,18 @@
 //! Keeps what is offered, and the connection to the bus, current. Clients read the listing without waiting for the mesh.
 
 use crate::listing::ModuleCopy;
+use crate::node_process::NodeProcess;
 use crate::snapshot::Snapshot;
 use crate::{Connect, Selection, Voice, survey::Survey};
 use futures_util::{FutureExt, StreamExt, stream};
 use mesh_client::{Client, Error};
 use mesh_protocol::LifecycleEvent;
 use parking_lot::Mutex;
+use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::{sync::Arc, time::Duration};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
@@ -48,6 +51,8 @@ struct Shared {
     updated: watch::Sender<Instant>,
     /// The nodes and modules that events have been about since the last update began.
     doubts: Mutex<HashSet<(String, String)>>,
+    /// The node of `mcp --start`. Nothing else is offered.
+    own_node: OnceLock<Mutex<Arc<dyn NodeProcess>>>,
     /// Whether the next update must connect anew, although the connection may look sound.
     must_reconnect: AtomicBool,
     wake: Notify,
@@ -73,6 +78,7 @@ impl Directory {
             snapshot: watch::Sender::new(None),
             updated: watch::Sender::new(Instant::now()),
             doubts: Mutex::default(),
+            own_node: OnceLock::new(),
             must_reconnect: AtomicBool::new(false),
             wake: Notify::new(),
         });
@@ -137,17 +143,31 @@ impl Directory {
         let _ = timeout(PATIENCE, updated.wait_for(|began| *began > asked)).await;
     }
 
-    /// As [`Self::refresh`], on a new connection.
-    pub(crate) async fn reconnect(&self) {
+    /// The node that gets every call, if there is one.
+    pub(crate) fn node(&self) -> Option<Cow<'_, str>> {
+        match self.shared.own_node() {
+            Some(own) => Some(own.name().to_owned().into()),
+            None => self.selection.node.as_deref().map(Cow::from),
+        }
+    }
+
+    pub(crate) fn confine_to(&self, node: Arc<dyn NodeProcess>) {
+        *self.shared.own_node.get_or_init(|| Mutex::new(node.clone())).lock() = node.clone();
+    }
+
+    /// Follows the gateway's own node to its next run, which may have another bus and another name.
+    pub(crate) async fn move_to(&self, node: Arc<dyn NodeProcess>) {
+        self.confine_to(node);
         self.shared.must_reconnect.store(true, Relaxed);
         self.refresh().await;
     }
 
     /// Waits until one module, or every module, has listed its tools or failed to start.
-    pub(crate) async fn tools_known(&self, module: Option<&str>) {
+    pub(crate) async fn tools_known(&self, module: Option<&str>, patience: Duration) {
         let is_awaited = |copy: &ModuleCopy| copy.awaits_tools() && copy.failure().is_none();
         let is_complete = |snapshot: &Arc<Snapshot>| !snapshot.copies(module).any(is_awaited);
-        let _ = self.shared.snapshot.subscribe().wait_for(|snapshot| snapshot.as_ref().is_some_and(is_complete)).await;
+        let mut snapshots = self.shared.snapshot.subscribe();
+        let _ = timeout(patience, snapshots.wait_for(|snapshot| snapshot.as_ref().is_some_and(is_complete))).await;
     }
 
     pub(crate) fn changes(&self) -> watch::Receiver<Changes> {
@@ -156,6 +176,10 @@ impl Directory {
 }
 
 impl Shared {
+    fn own_node(&self) -> Option<Arc<dyn NodeProcess>> {
+        Some(self.own_node.get()?.lock().clone())
+    }
+
     fn show(&self, snapshot: Snapshot) {
         let whole = snapshot.whole.clone();
         self.snapshot.send_replace(Some(Arc::new(snapshot)));
@@ -235,7 +259,13 @@ async fn follow(shared: Arc<Shared>, connect: Connect, selection: Selection, voi
             reread = began;
             survey.doubt_all();
         }
+        let own_node = shared.own_node();
         let update = async {
+            // The tools of a node that is away stay listed, since a call to one brings the node back.
+            if own_node.as_ref().is_some_and(|node| !node.is_serving()) {
+                return Ok(());
+            }
+
             // Calls that are under way finish on the old connection, while its server still runs.
             let successor = if shared.must_reconnect.swap(false, Relaxed) || !is_connected(&client) {
                 Some(connect().await?)
@@ -255,7 +285,7 @@ async fn follow(shared: Arc<Shared>, connect: Connect, selection: Selection, voi
                 survey.doubt_all();
             }
             let surveyor = if voice == Voice::Delegate { client.unfiltered() } else { client.clone() };
-            survey.update(&surveyor, &selection).await
+            survey.update(&surveyor, &selection, own_node.as_deref()).await
         };
         let cause = update.await.err().map(|error| error.to_string());
         if let Some(cause) = cause.as_ref().filter(|_| cause != trouble) {
@@ -264,13 +294,17 @@ async fn follow(shared: Arc<Shared>, connect: Connect, selection: Selection, voi
         trouble = cause;
 
         let first = shared.snapshot.borrow().is_none();
-        let held_back = first && (survey.awaits_tools() || trouble.is_some()) && started.elapsed() < FIRST_LIST;
+        let waited = own_node.as_ref().map_or_else(|| started.elapsed(), |node| node.age());
+        let held_back = first && (survey.awaits_tools() || trouble.is_some()) && waited < FIRST_LIST;
         // A bus that went away during the update says nothing about the nodes.
         if !held_back && (first || (is_connected(&client) && survey.take_changed())) {
             let snapshot = survey.snapshot(&selection);
             let listing = &snapshot.whole;
             if first && listing.tools.is_empty() {
                 tracing::warn!(target: "mesh", "there are no tools to offer yet; `mesh-tools ls` shows the mesh's");
+            }
+            for copy in snapshot.copies(None).filter(|copy| first && own_node.is_some() && copy.awaits_tools()) {
+                tracing::info!(target: "mesh", "{} is still starting; its tools are listed later", copy.entry.name);
             }
             let known = std::mem::replace(&mut unmatched, listing.unmatched(&selection));
             for pattern in unmatched.iter().filter(|pattern| !known.contains(pattern)) {

@@ -18,6 +18,7 @@ mod mesh_session;
 mod message;
 mod methods;
 mod names;
+mod node_process;
 mod outlet;
 mod own_node;
 mod revision;
@@ -42,7 +43,7 @@ pub use endpoint::{DELEGATE, check_door};
 #[doc(hidden)]
 pub use http::Server;
 #[doc(hidden)]
-pub use own_node::{NodeProcess, NodeStarter};
+pub use node_process::{NodeProcess, NodeStarter};
 pub use selection::Selection;
 #[doc(hidden)]
 pub use stdio::refuse_client;
@@ -140,9 +141,10 @@ impl Gateway {
         }))
     }
 
-    /// Has the gateway start its node again whenever that has ended, for as long as it serves.
+    /// Has the gateway offer this node alone, and start it again whenever it has ended.
     #[doc(hidden)]
     pub fn keep_node(self: &Arc<Self>, starter: Arc<dyn NodeStarter>, running: Arc<dyn NodeProcess>) {
+        self.directory.confine_to(running.clone());
         self.own_node.get_or_init(|| own_node::OwnNode::new(starter, running));
 
         let gateway = self.clone();

@@ -12,6 +12,7 @@ use bytes::Bytes;
 use mesh_client::{RawEntry, State};
 use mesh_mcp::json::{self, Object};
 use mesh_mcp::mirror::Mirror;
+use mesh_protocol::NEW_VERSION_FAILED;
 use sha2::{Digest as _, Sha256};
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
@@ -108,15 +109,29 @@ impl ModuleCopy {
     /// Why it has never listed its tools, if it has failed to start.
     pub(crate) fn failure(&self) -> Option<String> {
         let cause = self.entry.error.as_ref().filter(|_| self.entry.revision.is_none())?;
+        // Its last good version is about to start.
+        if cause.starts_with(NEW_VERSION_FAILED) {
+            return None;
+        }
         Some(format!("{} has not started: {cause}", self.entry.name))
     }
 
-    /// Why it has no tools, or what had to be changed in them so that clients take them.
+    /// Why it runs another version than its files and settings say, if it does.
+    fn rejected_change(&self) -> Option<String> {
+        let cause = self.entry.error.as_ref()?.strip_prefix(NEW_VERSION_FAILED)?;
+        self.entry.revision.as_ref()?;
+        Some(format!(
+            "{} goes on with its previous version and settings, since the new ones failed{cause}",
+            self.entry.name
+        ))
+    }
+
+    /// Why it has no tools or old ones, and what had to be changed in them so that clients take them.
     pub(crate) fn warnings(&self) -> impl Iterator<Item = String> {
         let changes = self.entry.listed_tools().zip(&self.descriptions).flat_map(move |((name, _), description)| {
             description.mended.iter().map(move |what| format!("{}.{name:.128}: {what}", self.entry.name))
         });
-        self.failure().into_iter().chain(changes)
+        self.failure().or_else(|| self.rejected_change()).into_iter().chain(changes)
     }
 }
 
@@ -216,7 +231,7 @@ impl Listing {
 
         listing.differs_by_caller = copies.iter().any(|copy| copy.differs_by_caller());
         listing.list_digests = LISTS.map(|list| listing.list_digest(list));
-        all.update(listing.list_digests[0]);
+        all.update(listing.tools_digest());
         all.update(format!("{:?} {}", listing.modules, listing.differs_by_caller));
         listing.digest = all.finalize().into();
         listing
@@ -243,6 +258,11 @@ impl Listing {
             requires_task: description.requires_task,
             mirrors: description.mirrors.clone(),
         }
+    }
+
+    pub(crate) fn tools_digest(&self) -> Digest {
+        let [tools, ..] = self.list_digests;
+        tools
     }
 
     pub(crate) fn tools_result(&self, era: Era) -> Bytes {

@@ -25,8 +25,11 @@ use std::time::Duration;
 
 /// A session keeps its client's.
 const LARGEST_CAPABILITIES: usize = 64 * 1024;
-/// How long a list waits for the modules of a node that has just been started. Some clients give up after ten seconds.
-const LIST_AFTER_START: Duration = Duration::from_secs(8);
+/// Lists wait for starting modules until their node is this old. The handshake has waited for the first five seconds,
+/// and some clients give up on a request after ten.
+const LISTS_WAIT_UNTIL: Duration = Duration::from_secs(13);
+/// How long a request for one module waits for its start. A client's file gives a server two minutes.
+const MODULE_START: Duration = Duration::from_secs(150);
 
 /// Gives no response if the client has cancelled its request.
 pub(crate) type Answering = BoxFuture<'static, Option<Response>>;
@@ -150,10 +153,22 @@ async fn dispatch_with(node: &OwnNode, context: &mut Context) -> Outcome {
         Ok(process) => process,
         Err(cause) => return stopped(context, &format!("unavailable: {cause}")),
     };
-    if context.request.method == "tools/list" {
-        let _ = tokio::time::timeout(LIST_AFTER_START, directory.tools_known(None)).await;
+
+    let reads_list = match context.request.method.as_str() {
+        "tools/call" => context.searches() && context.request.name().is_some_and(|name| search::reads_list(&name)),
+        method => method == "tools/list" && !context.searches(),
+    };
+    if let Some(module) = context.viewer().lone_module() {
+        // Even the handshake is the bundle's.
+        directory.tools_known(Some(module), MODULE_START).await;
+    } else if reads_list {
+        directory.tools_known(None, LISTS_WAIT_UNTIL.saturating_sub(process.age())).await;
     }
 
+    // The gateway answers these itself.
+    if matches!(&*context.request.method, "initialize" | "server/discover" | "tools/list") {
+        return dispatch(context).await;
+    }
     tokio::select! {
         biased;
         outcome = dispatch(context) => outcome,

@@ -2,7 +2,7 @@
 //! the next request. How a node is started is the command's business.
 
 use crate::directory::Directory;
-use futures_util::future::BoxFuture;
+use crate::node_process::{NodeProcess, NodeStarter};
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::{Mutex, watch};
@@ -14,27 +14,12 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// The last replies of a node that has ended may still be on their way.
 const LAST_REPLIES: Duration = Duration::from_millis(500);
 
-/// Finds the gateway's node, or starts it.
-#[doc(hidden)]
-pub trait NodeStarter: Send + Sync {
-    /// Returns once the node answers on its bus. The error is the cause, for a person.
-    fn start(&self) -> BoxFuture<'_, Result<Arc<dyn NodeProcess>, String>>;
-}
-
-/// One run of that node.
-#[doc(hidden)]
-pub trait NodeProcess: Send + Sync {
-    fn is_running(&self) -> bool;
-    fn ended(&self) -> BoxFuture<'_, ()>;
-    /// Once it has ended: whether somebody had asked it to.
-    fn was_stopped(&self) -> bool;
-}
-
 pub(crate) struct OwnNode {
     starter: Arc<dyn NodeStarter>,
     /// The run whose bus the directory is on.
     joined: watch::Sender<Arc<dyn NodeProcess>>,
-    starting: Mutex<()>,
+    /// Held during a start. It has the time and the cause of the last one that failed.
+    starting: Mutex<Option<(Instant, String)>>,
 }
 
 impl OwnNode {
@@ -42,16 +27,22 @@ impl OwnNode {
         Self { starter, joined: watch::Sender::new(running), starting: Mutex::default() }
     }
 
-    /// The node, which is started first if it has ended.
+    /// The node, which is started first if it has ended or is stopping.
     pub(crate) async fn running(&self, directory: &Directory) -> Result<Arc<dyn NodeProcess>, String> {
-        let _alone = self.starting.lock().await;
+        let asked = Instant::now();
+        let mut failure = self.starting.lock().await;
         let known = self.joined.borrow().clone();
-        if known.is_running() {
+        if known.is_serving() {
             return Ok(known);
         }
+        // All requests that have waited for one attempt share its outcome.
+        if let Some((_, cause)) = failure.as_ref().filter(|(time, _)| *time > asked) {
+            return Err(cause.clone());
+        }
 
-        let started = self.starter.start().await?;
-        directory.reconnect().await;
+        let started = self.starter.start().await;
+        let started = started.inspect_err(|cause| *failure = Some((Instant::now(), cause.clone())))?;
+        directory.move_to(started.clone()).await;
         self.joined.send_replace(started.clone());
         Ok(started)
     }

@@ -2,6 +2,7 @@
 
 use crate::Selection;
 use crate::listing::ModuleCopy;
+use crate::node_process::NodeProcess;
 use crate::snapshot::Snapshot;
 use futures_util::{StreamExt, stream};
 use mesh_client::{Client, Error, ModuleEntry};
@@ -55,12 +56,30 @@ impl Survey {
         self.copies.values_mut().for_each(|copy| copy.brief = None);
     }
 
-    pub(crate) async fn update(&mut self, client: &Client, selection: &Selection) -> Result<(), Error> {
-        let chosen = |only: &Option<String>, name: &str| only.as_ref().is_none_or(|only| only == name);
+    pub(crate) async fn update(
+        &mut self,
+        client: &Client,
+        selection: &Selection,
+        own_node: Option<&dyn NodeProcess>,
+    ) -> Result<(), Error> {
+        let mut catalogues = client.catalogues().await?;
+        let node = own_node.map(NodeProcess::name).or(selection.node.as_deref());
+        catalogues.retain(|catalogue| node.is_none_or(|node| node == catalogue.node));
+
+        match own_node {
+            Some(own) if !own.is_serving() => return Ok(()),
+            Some(own) if catalogues.is_empty() => {
+                let name = own.name();
+                return Err(Error::Missing(format!("the node {name} runs but does not answer; try `mesh-tools stop`")));
+            }
+            _ => {}
+        }
+
         let (mut heard, mut listed) = (BTreeMap::new(), BTreeMap::new());
-        for catalogue in client.catalogues().await?.into_iter().filter(|each| chosen(&selection.node, &each.node)) {
+        for catalogue in catalogues {
+            let is_chosen = |name: &str| selection.module.as_ref().is_none_or(|only| only == name);
             let modules = catalogue.modules.into_iter();
-            let modules = modules.filter(|brief| !brief.stopping && chosen(&selection.module, &brief.name));
+            let modules = modules.filter(|brief| !brief.stopping && is_chosen(&brief.name));
             listed.extend(modules.map(|brief| ((catalogue.node.clone(), brief.name.clone()), brief)));
             heard.insert(catalogue.node, catalogue.id);
         }
@@ -78,7 +97,12 @@ impl Survey {
         let mut fetched = stream::iter(listed).map(fetch).buffer_unordered(PARALLEL_FETCHES);
         while let Some((key, brief, full)) = fetched.next().await {
             match full {
-                Ok(entry) => self.insert(key, Copy { brief: Some(brief), full: Arc::new(ModuleCopy::new(entry)) }),
+                Ok(entry) => {
+                    let full = Arc::new(ModuleCopy::new(entry));
+                    if own_node.is_none() || !self.keeps_listing_while_it_starts(&key, &full) {
+                        self.insert(key, Copy { brief: Some(brief), full });
+                    }
+                }
                 // The copy stays as it was known, and the next update asks again.
                 Err(error) => {
                     tracing::warn!(target: "mesh", "cannot read the tools of {} on {}: {error}", key.1, key.0)
@@ -88,16 +112,17 @@ impl Survey {
         Ok(())
     }
 
-    fn insert(&mut self, key: (String, String), copy: Copy) {
-        // Its node has restarted. Calls wait there until the module is ready, so the tools stay listed meanwhile.
-        if let Some(old) = self.copies.get_mut(&key).filter(|old| old.full.entry.revision.is_some())
-            && copy.full.awaits_tools()
-            && !copy.full.differs_by_caller()
-        {
+    /// After a restart of its node, calls wait there until the module is ready, so its old tools stay listed.
+    fn keeps_listing_while_it_starts(&mut self, key: &(String, String), new: &ModuleCopy) -> bool {
+        let Some(old) = self.copies.get_mut(key) else { return false };
+        let keeps = old.full.entry.revision.is_some() && new.awaits_tools() && !new.differs_by_caller();
+        if keeps {
             old.brief = None;
-            return;
         }
+        keeps
+    }
 
+    fn insert(&mut self, key: (String, String), copy: Copy) {
         let known: BTreeSet<_> = self.copies.get(&key).iter().flat_map(|old| old.full.warnings()).collect();
         let warnings: Vec<_> = copy.full.warnings().filter(|warning| !known.contains(warning)).collect();
         for warning in warnings.iter().take(MOST_WARNINGS) {

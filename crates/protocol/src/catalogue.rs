@@ -13,6 +13,9 @@ use serde_json::Value;
 /// What this release's nodes can do that the first release's could not.
 #[doc(hidden)]
 pub const FEATURES: [&str; 7] = ["mcp", "params", "notify", "ask", CALLERS_FEATURE, LETTERS_FEATURE, VERSIONS_FEATURE];
+/// How an entry's `error` begins while the module runs an earlier version, since the latest did not start.
+#[doc(hidden)]
+pub const NEW_VERSION_FAILED: &str = "the new version failed, and the old one keeps serving";
 /// Names, access rules and children for each caller.
 #[doc(hidden)]
 pub const CALLERS_FEATURE: &str = "callers";

@@ -31,7 +31,7 @@ pub use {
     call_headers::{CallHeaders, HeaderError, trace_context},
     caller::{Claims, FalseClaim, Identity, NODE_CALLER, Origin},
     caller::{caller_inbox, encode_groups, is_caused_by_name, is_session_id, not_a_caller_name},
-    catalogue::{CALLERS_FEATURE, FEATURES, LETTERS_FEATURE, PageRequest, VERSIONS_FEATURE},
+    catalogue::{CALLERS_FEATURE, FEATURES, LETTERS_FEATURE, NEW_VERSION_FAILED, PageRequest, VERSIONS_FEATURE},
     error::FailureBody,
     method::Method,
     nearest::nearest,

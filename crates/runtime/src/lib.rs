@@ -35,7 +35,7 @@ pub use bus::connect::check_credentials;
 pub use bus::connect::{check_bus, connect, connect_as};
 pub use catalogue::describe;
 #[doc(hidden)]
-pub use local::{BackgroundFolder, LocalNode};
+pub use local::{BackgroundFolder, LocalNode, Stage};
 pub use serve::serve;
 
 use std::io::Write;

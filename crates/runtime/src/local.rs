@@ -4,16 +4,19 @@
 //! no living process says that the node has died. A node that `mcp --start` runs has its `nodes` folder, its private
 //! bus and its log under `background/<file>-<hash>`.
 
-use mesh_config::{Config, FileIdentity};
+use mesh_config::{Auth, Config, FileIdentity, Tls};
 use mesh_process::Daemon;
 use serde::{Deserialize, Serialize};
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 const RECORD: &str = "run.json";
 const FORMAT: u32 = 1;
+/// What a node may take to stop beyond its `shutdown_timeout`.
+const LAST_STEPS: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Record {
@@ -24,9 +27,23 @@ struct Record {
     born: String,
     /// Its configuration file.
     config: Option<PathBuf>,
-    has_private_bus: bool,
-    /// False while it starts or stops.
-    is_serving: bool,
+    /// Without credentials. Empty for a private bus.
+    bus_urls: Vec<String>,
+    bus_prefix: String,
+    shutdown_timeout_ms: u64,
+    stage: Stage,
+}
+
+/// How far a node has come.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Stage {
+    /// It is not on its bus yet.
+    Starting,
+    /// It answers, though modules may still be starting.
+    Serving,
+    /// It takes no new calls.
+    Stopping,
 }
 
 /// A node's own record.
@@ -44,16 +61,18 @@ impl RunRecord {
             pid: std::process::id(),
             born: Daemon::own_birth().unwrap_or_default(),
             config: config.files.first().cloned(),
-            has_private_bus: config.bus.urls.is_empty(),
-            is_serving: false,
+            bus_urls: config.bus.urls_without_credentials(),
+            bus_prefix: config.bus.prefix.clone(),
+            shutdown_timeout_ms: config.shutdown_timeout.as_millis() as u64,
+            stage: Stage::Starting,
         };
         let this = Self { path: folder.join(RECORD), record };
-        this.set_serving(false);
+        this.set_stage(Stage::Starting);
         this
     }
 
-    pub(crate) fn set_serving(&self, is_serving: bool) {
-        let text = serde_json::to_string(&Record { is_serving, ..self.record.clone() });
+    pub(crate) fn set_stage(&self, stage: Stage) {
+        let text = serde_json::to_string(&Record { stage, ..self.record.clone() });
         let written = text.map_err(|error| error.to_string()).and_then(|text| crate::write_private(&self.path, &text));
         if let Err(error) = written {
             tracing::warn!(target: "mesh", "`stop` and `mcp --start` may not find this node: {error}");
@@ -74,6 +93,14 @@ pub struct LocalNode {
     pub background: Option<BackgroundFolder>,
     path: PathBuf,
     record: Record,
+    /// When it reached the stage that it was found in.
+    since: SystemTime,
+}
+
+impl Record {
+    fn read(path: &Path) -> Option<Self> {
+        serde_json::from_slice::<Self>(&fs::read(path).ok()?).ok().filter(|record| record.format == FORMAT)
+    }
 }
 
 impl LocalNode {
@@ -94,9 +121,10 @@ impl LocalNode {
     }
 
     fn read(path: PathBuf, background: Option<BackgroundFolder>) -> Option<Self> {
-        let record: Record = serde_json::from_slice(&fs::read(&path).ok()?).ok()?;
-        let process = Daemon::find(record.pid, &record.born).filter(|_| record.format == FORMAT)?;
-        Some(Self { process, background, path, record })
+        let record = Record::read(&path)?;
+        let process = Daemon::find(record.pid, &record.born)?;
+        let since = fs::metadata(&path).and_then(|file| file.modified()).ok()?;
+        Some(Self { process, background, path, record, since })
     }
 
     /// Its name on the bus.
@@ -116,12 +144,23 @@ impl LocalNode {
 
     /// Whether it runs its own nats-server.
     pub fn has_private_bus(&self) -> bool {
-        self.record.has_private_bus
+        self.record.bus_urls.is_empty()
     }
 
-    /// Whether it answered on its bus when it was found.
-    pub fn is_serving(&self) -> bool {
-        self.record.is_serving
+    /// Its stage now; `None` once it has ended.
+    pub fn stage(&self) -> Option<Stage> {
+        let record = Record::read(&self.path).filter(|record| record.pid == self.record.pid)?;
+        self.process.is_running().then_some(record.stage)
+    }
+
+    /// How long ago it reached the stage that it was found in.
+    pub fn age(&self) -> Duration {
+        self.since.elapsed().unwrap_or_default()
+    }
+
+    /// How long it may take to stop, with its children and its bus.
+    pub fn time_to_stop(&self) -> Duration {
+        Duration::from_millis(self.record.shutdown_timeout_ms) + LAST_STEPS
     }
 
     /// Once its process has ended: whether it was asked to.
@@ -131,7 +170,7 @@ impl LocalNode {
 
     /// Ends it at once. It counts as stopped, not as dead.
     pub fn kill(&self) -> io::Result<()> {
-        fs::remove_file(&self.path)?;
+        let _ = fs::remove_file(&self.path);
         self.process.kill()
     }
 
@@ -139,8 +178,15 @@ impl LocalNode {
     pub fn point(&self, config: &mut Config) {
         config.node.clone_from(&self.record.node);
         config.background_dir = self.background.as_ref().map(|folder| folder.path().to_owned());
-        if self.has_private_bus() {
-            config.bus.urls.clear();
+        config.bus.prefix.clone_from(&self.record.bus_prefix);
+
+        // The node may have had another environment, or an earlier file. Credentials go only to their own bus.
+        if config.bus.urls_without_credentials() != self.record.bus_urls {
+            if !config.bus.urls.is_empty() {
+                config.bus.auth = Auth::default();
+                config.bus.tls = Tls::default();
+            }
+            config.bus.urls.clone_from(&self.record.bus_urls);
         }
     }
 }

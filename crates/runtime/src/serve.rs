@@ -14,7 +14,7 @@ use crate::bus::{Bus, lame_duck};
 use crate::events::Events;
 use crate::ingress::Ingress;
 use crate::ingress::node_subjects::{self, NodeSubjects};
-use crate::local::RunRecord;
+use crate::local::{RunRecord, Stage};
 use crate::node::{Node, Phase};
 use claim::Claim;
 use futures_util::future::join_all;
@@ -192,7 +192,7 @@ async fn run(
     let mut name_lost = std::pin::pin!(claim.lost());
     let mut needs_restart = Box::pin(async {
         await_subscriptions(node).await;
-        record.set_serving(true);
+        record.set_stage(Stage::Serving);
         match followed {
             Some(config) => Box::pin(background::follow_edits(node, *config)).await,
             None => std::future::pending().await,
@@ -209,7 +209,7 @@ async fn run(
         }
     };
 
-    record.set_serving(false);
+    record.set_stage(Stage::Stopping);
     systemd::notify(&[NotifyState::Stopping, NotifyState::Status("stopping")]);
     node.stop(calls).await;
     outcome

@@ -1,11 +1,12 @@
 //! The hidden command `start-node`: launches `serve` away from the editor, and waits until it answers.
 
 use super::Launcher;
+use crate::loaded::Loaded;
 use crate::mesh::Settings;
 use mesh_config::Config;
-use mesh_runtime::BackgroundFolder;
+use mesh_runtime::{BackgroundFolder, Stage};
 use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
+use std::io::{Seek, SeekFrom};
 use std::path::Path;
 use std::process::{Child, ExitCode, Stdio};
 use std::time::{Duration, Instant};
@@ -30,10 +31,11 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
 }
 
 fn start(launcher: &Launcher) -> anyhow::Result<()> {
-    let deadline = Instant::now() + START_TIMEOUT;
+    let mut deadline = Instant::now() + START_TIMEOUT;
     mesh_process::detach()?;
-    let config = launcher.load()?;
-    let folder = BackgroundFolder::of(&config.state_dir, &launcher.file);
+    let loaded = Loaded::leniently(&launcher.source)?;
+    loaded.ensure_valid()?;
+    let folder = BackgroundFolder::of(&loaded.config.state_dir, &launcher.file);
 
     // Of the clients that come at one instant, the first launches the node and the others find it.
     let start_lock = folder.open_start_lock()?;
@@ -42,19 +44,32 @@ fn start(launcher: &Launcher) -> anyhow::Result<()> {
     let mut launched = None;
 
     loop {
-        let found = launcher.find(&config);
-        if found.as_ref().is_some_and(|node| node.is_serving()) {
-            return Ok(());
+        let found = launcher.find(&loaded.config);
+        match found.as_ref().map(|node| (node, node.stage())) {
+            Some((_, Some(Stage::Serving))) => return Ok(()),
+            // Waiting for an earlier node's last calls does not count against the start of the next.
+            Some((node, Some(Stage::Stopping))) if node.age() < node.time_to_stop() => {
+                deadline = Instant::now() + START_TIMEOUT;
+            }
+            _ => {}
         }
 
         if let Some(status) = launched.as_mut().map(Child::try_wait).transpose()?.flatten() {
-            anyhow::bail!(last_message(&mut log).unwrap_or_else(|| format!("it ended with {status}")));
-        } else if found.is_none() && launched.is_none() {
+            anyhow::bail!(last_error(&unread(&mut log)).unwrap_or_else(|| format!("it ended with {status}")));
+        }
+        if Instant::now() > deadline {
+            // It would go on waiting with these settings, and keep a node with corrected ones from starting.
+            if let Some(node) = found.filter(|node| node.background.is_some()) {
+                let _ = node.process.terminate();
+            }
+            log.rewind()?;
+            let log = unread(&mut log);
+            let warning = log.lines().rfind(|line| line.contains("Z WARN ")).unwrap_or("none");
+            anyhow::bail!("it does not answer after {START_TIMEOUT:?}; its last warning: {warning}");
+        }
+        if found.is_none() && launched.is_none() {
             log.seek(SeekFrom::End(0))?;
-            launched = Some(launch(launcher, &config, &folder)?);
-        } else if Instant::now() > deadline {
-            let last = last_message(&mut log).map(|message| format!("; its last message was: {message}"));
-            anyhow::bail!("it does not answer after {START_TIMEOUT:?}{}", last.unwrap_or_default());
+            launched = Some(launch(launcher, &loaded.config, &folder)?);
         }
         std::thread::sleep(POLL);
     }
@@ -75,16 +90,13 @@ fn launch(launcher: &Launcher, config: &Config, folder: &BackgroundFolder) -> st
     command.stdout(Stdio::null()).stderr(folder.open_log()?).spawn()
 }
 
-/// Of what is unread in the log: the last error, or else the last line. Neither has its time and level.
-fn last_message(log: &mut File) -> Option<String> {
-    let mut text = String::new();
-    log.read_to_string(&mut text).ok()?;
+fn unread(log: &mut File) -> String {
+    std::io::read_to_string(log).unwrap_or_default()
+}
 
-    let mut error: Vec<_> = text.lines().rev().map_while(|line| Some(line.split_once("Z ERROR ")?.1)).collect();
-    error.reverse();
-    if !error.is_empty() {
-        return Some(error.join("\n"));
-    }
-    let line = text.lines().next_back()?;
-    Some(line.split_once("Z WARN  ").or(line.split_once("Z INFO  ")).map_or(line, |(_, message)| message).to_owned())
+/// The error that a log ends with, which may have several lines, without their time and level.
+fn last_error(log: &str) -> Option<String> {
+    let mut lines: Vec<_> = log.lines().rev().map_while(|line| Some(line.split_once("Z ERROR ")?.1)).collect();
+    lines.reverse();
+    (!lines.is_empty()).then(|| lines.join("\n"))
 }

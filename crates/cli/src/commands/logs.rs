@@ -1,7 +1,7 @@
 //! `mesh-tools logs`
 
 use super::{Outcome, verdict};
-use crate::{background, mesh::Mesh, output, usage};
+use crate::{loaded::Loaded, mesh::Mesh, output, usage};
 use mesh_runtime::BackgroundFolder;
 use std::io::{BufRead, BufReader, Seek};
 use std::time::Duration;
@@ -55,7 +55,7 @@ pub(super) async fn run(Args { module, follow, mesh }: Args) -> Outcome {
 /// Reads the file, so that it also shows why a node has ended.
 async fn node_log(mesh: &Mesh, follow: bool) -> Outcome {
     let source = mesh.settings.source();
-    let (config, _) = background::load_leniently(&source)?;
+    let config = Loaded::leniently(&source)?.config;
     let folder = match mesh.settings.background_node(&config)? {
         Some(node) => node.background,
         None => source.file.map(|file| BackgroundFolder::of(&config.state_dir, &file)),

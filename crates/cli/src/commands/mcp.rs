@@ -86,15 +86,19 @@ impl Args {
 
 /// Joins the mesh. The endpoint is `None` on stdio.
 async fn join(args: &Args) -> anyhow::Result<(Arc<Gateway>, Option<Endpoint>)> {
-    let mut selection = args.selection()?;
+    let selection = args.selection()?;
     let shared = args.start.then(|| SharedNode::join(&args.settings, args.stop_after)).transpose()?;
-    let config = args.lay_over(match &shared {
+    let mut config = match &shared {
         Some((node, _)) => node.config(),
         None => args.settings.load()?,
-    });
-    if args.start {
-        // A configured bus may have other files' nodes.
-        selection.node = (!config.bus.urls.is_empty()).then(|| config.node.clone());
+    };
+    if args.http.is_some() {
+        // A running node is found even if its file has a mistake, but that file may be what demands a token.
+        config.gateway = args.settings.source().load().map_err(usage)?.gateway;
+    }
+    let config = args.lay_over(config);
+    if let Some(name) = args.module.as_ref().filter(|_| args.start && !config.modules.is_empty()) {
+        crate::mesh::configured_module(&config, name)?;
     }
 
     let endpoint = args.http.map(|_| Endpoint::configured(&config, args.token_file.as_deref()));

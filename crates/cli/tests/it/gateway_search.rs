@@ -86,7 +86,7 @@ async fn each_mistake_is_a_result_that_a_model_can_act_on() {
         ("describe_tool", json!({"name": "shop.who"}), "the nearest is shop__who"),
         ("call_tool", json!({"name": "shop__woh"}), "the nearest is shop__who"),
         ("call_tool", json!({"name": "call_tool"}), "no tool named call_tool"),
-        ("call_tool", json!({"name": "shop__echo", "path": "/"}), "put path inside arguments"),
+        ("call_tool", json!({"name": "shop__echo", "path": "/"}), "has no path; give the tool"),
         ("call_tool", json!({"name": "shop__echo", "arguments": "[1]"}), "must be an object"),
         ("call_tool", json!({"name": "shop__crash", "arguments": {"stderr": "error: no ink"}}), "no ink"),
     ] {

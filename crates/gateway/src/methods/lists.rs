@@ -81,7 +81,8 @@ pub(super) async fn named_prompts(context: &Context) -> Result<BTreeMap<String, 
 pub(super) async fn gather(context: &Context, method: Method) -> Result<Vec<(String, String)>, Error> {
     let _place = call::take_place(context)?;
     context.gateway().directory.connected_client()?;
-    let node = context.gateway().directory.selection.node.as_deref();
+    let node = context.gateway().directory.node();
+    let node = node.as_deref();
     let listing = &context.viewer().view().await;
 
     let of_module = |module: String| async move {

@@ -86,6 +86,10 @@ pub(super) fn instructions(listing: &Listing) -> String {
     text
 }
 
+pub(super) fn reads_list(tool: &str) -> bool {
+    matches!(tool, "search_tools" | "describe_tool")
+}
+
 /// A mistake in the arguments is a result, so that the model sees it.
 pub(super) async fn call(context: &mut Context) -> Outcome {
     let arguments = context.request.arguments.clone().unwrap_or_else(rpc::empty);
@@ -116,7 +120,8 @@ async fn search_tools(context: &Context, arguments: &str) -> Result<Vec<String>,
     let limit = match json::member(Some(arguments), "limit") {
         None | Some("null") => DEFAULT_LIMIT,
         Some(limit) => {
-            let limit = json::display(limit).parse().ok().filter(|limit| (1..=HIGHEST_LIMIT).contains(limit));
+            let number = json::display(limit).parse::<f64>().ok();
+            let limit = (1..=HIGHEST_LIMIT).find(|&limit| Some(limit as f64) == number);
             limit.ok_or_else(|| format!("bad_request: limit must be a whole number from 1 to {HIGHEST_LIMIT}"))?
         }
     };
@@ -149,7 +154,9 @@ fn unwrap_call(context: &mut Context, arguments: &Bytes) -> Result<(), String> {
     let name = required(text, "name")?;
     let entries = json::entries(text).unwrap_or_default();
     if let Some((key, _)) = entries.iter().find(|(key, _)| key != "name" && key != "arguments") {
-        return Err(format!("bad_request: call_tool takes only name and arguments; put {key:.80} inside arguments"));
+        return Err(format!(
+            "bad_request: call_tool has no {key:.80}; give the tool's arguments as an object named arguments"
+        ));
     }
 
     context.request.arguments = match json::member(Some(text), "arguments") {
@@ -168,14 +175,14 @@ fn unwrap_call(context: &mut Context, arguments: &Bytes) -> Result<(), String> {
 
 fn required(arguments: &str, key: &str) -> Result<String, String> {
     let value = json::string_member(arguments, key).filter(|value| !value.trim().is_empty());
-    value.map(String::from).ok_or_else(|| format!("bad_request: {key} is required, as a string"))
+    value.map(String::from).ok_or_else(|| format!("bad_request: {key} is required, as a string that is not empty"))
 }
 
 /// It is made at the first search of a list, and off the thread that serves calls.
 async fn index(gateway: &Gateway, listing: &Listing) -> Result<Arc<Index>, String> {
     let make = async || {
         // Each change of a module's state makes a new listing, mostly of the same tools.
-        let digest = listing.list_digests[0];
+        let digest = listing.tools_digest();
         if let Some((_, same)) = gateway.latest_index.lock().as_ref().filter(|(latest, _)| *latest == digest) {
             return Ok(same.clone());
         }

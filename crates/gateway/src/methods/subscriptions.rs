@@ -127,7 +127,7 @@ async fn follow_resource(
 ) -> Result<impl Future<Output = ()> + use<>, Fault> {
     let resource = resources::locate(context, uri).await?;
     let directory = &context.gateway().directory;
-    let node = directory.selection.node.clone();
+    let node = directory.node().map(String::from);
     let mut clients = directory.clients();
 
     let _place = call::take_place(context)?;

@@ -85,7 +85,7 @@ async fn find_unlisted(context: &Context, name: &str) -> Result<Arc<Tool>, Fault
     if context.gateway().own_node.get().is_some()
         && let Some(module) = module_of(context, name)
     {
-        directory.tools_known(Some(module)).await;
+        directory.tools_known(Some(module), super::MODULE_START).await;
     }
     let listing = viewer.view().await;
     if let Some(tool) = listing.tools.get(name) {
@@ -107,8 +107,9 @@ fn module_of<'a>(context: &'a Context, name: &'a str) -> Option<&'a str> {
 pub(super) async fn not_offered(context: &Context, listing: &Listing, name: &str) -> String {
     let directory = &context.gateway().directory;
     let snapshot = directory.snapshot().await;
-    // A delegate's snapshot has causes that are not for every caller.
-    let module = module_of(context, name).filter(|_| context.gateway().voice != Voice::Delegate);
+    // A cause is for the person whose file the node serves, and only about a module that is offered.
+    let is_personal = context.gateway().own_node.get().is_some() && context.gateway().voice != Voice::Delegate;
+    let module = module_of(context, name).filter(|module| is_personal && directory.selection.names_whole(module));
     let failure = module.and_then(|module| snapshot.copies(Some(module)).find_map(ModuleCopy::failure));
 
     let name = format!("{name:.128}");

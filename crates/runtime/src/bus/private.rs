@@ -35,7 +35,8 @@ pub(crate) fn read_url(state_dir: &Path) -> Result<String, String> {
     let file = state_dir.join("bus.url");
     let missing = |error| {
         format!(
-            "no bus: no URL is given, and {} cannot be read ({error}); start `mesh-tools serve`, or pass --bus URL",
+            "no bus: no URL is given, and {} cannot be read ({error}); start a node with `mesh-tools serve` or \
+             `mcp --start`, or pass --bus URL",
             file.display()
         )
     };

@@ -89,5 +89,5 @@ impl Causes {
 }
 
 pub(super) fn change_error(reason: &str) -> String {
-    format!("the new version failed, and the old one keeps serving: {reason}")
+    format!("{}: {reason}", mesh_protocol::NEW_VERSION_FAILED)
 }

@@ -17,7 +17,7 @@ async fn a_node_that_dies_is_started_again_and_its_open_calls_are_answered() {
     bundle.ended().await;
 
     // No request has asked for it.
-    let is_new = |record: &Value| record["pid"] != dead.pid() && record["is_serving"] == true;
+    let is_new = |record: &Value| record["pid"] != dead.pid() && record["stage"] == "serving";
     eventually("another node serves", async || desk.records().iter().any(is_new)).await;
     assert_eq!(bundle_pid(&mut one, "shop").await, bundle_pid(&mut two, "shop").await);
     assert_eq!(journal().matches("50000").count(), 1);
@@ -43,7 +43,7 @@ async fn a_call_just_after_the_death_waits_for_its_module_and_the_list_never_cha
 async fn a_node_that_was_stopped_stays_so_until_the_next_request() {
     let bus = mesh_testkit::Bus::start().await;
     for desk in [Desk(site()), Desk(site().on(&bus))] {
-        desk.servers("mcp.json", json!({"shop": entry(&[])}));
+        desk.servers("mcp.json", json!({"shop": entry(&["--linger"])}));
         let mut editor = desk.editor("mcp.json", &[]).await;
         let pid = bundle_pid(&mut editor, "shop").await;
 
@@ -57,6 +57,7 @@ async fn a_node_that_was_stopped_stays_so_until_the_next_request() {
         assert_fails(&editor.call("shop__who", json!({})).await, &["unavailable", "mcp.json"]);
         desk.servers("mcp.json", json!({"shop": entry(&[])}));
         assert_ne!(bundle_pid(&mut editor, "shop").await, pid);
+        assert_eq!(editor.changes(), 0);
     }
 }
 
@@ -91,4 +92,60 @@ async fn a_server_that_cannot_start_is_named_to_the_editor_and_the_others_work()
     assert_says(editor.gateway.await_log("mail has not started").await, &["no-such-server", "PATH"]);
     let answer = editor.ask("tools/call", json!({"name": "mail__send"})).await;
     assert_says(answer["error"]["message"].as_str().unwrap(), &["mail has not started", "no-such-server"]);
+
+    let mut narrow = desk.editor("mcp.json", &["--only", "shop"]).await;
+    assert!(!narrow.ask("tools/call", json!({"name": "mail__send"})).await.to_string().contains("no-such-server"));
+}
+
+#[tokio::test]
+async fn the_editor_is_told_when_a_server_runs_with_its_previous_settings() {
+    let desk = Desk::new();
+    desk.editor("mcp.json", &[]).await.close().await.ok();
+    desk.cli(&["stop"]).await.ok();
+
+    desk.servers("mcp.json", json!({"shop": entry(&["--say", "error: no such folder", "--exit", "1"])}));
+    let editor = desk.editor("mcp.json", &[]).await;
+    let warning = editor.gateway.await_log("shop goes on with its previous version and settings").await;
+    assert_says(warning, &["no such folder"]);
+}
+
+#[tokio::test]
+async fn a_bus_that_is_down_is_named_and_a_corrected_url_works() {
+    let (desk, closed) = (Desk(site()), mesh_testkit::Port::free());
+    let shop = mesh_testkit::module("shop", &[], "");
+    let address = format!("127.0.0.1:{}", closed.number());
+    desk.write("mcp.toml", format!("{shop}[bus]\nurl = 'nats://{address}'"));
+    assert_says(refusal(&desk, "mcp.toml", 1).await, &["does not answer", &address]);
+
+    desk.emptied().await;
+    desk.write("mcp.toml", shop);
+    bundle_pid(&mut desk.editor("mcp.toml", &[]).await, "shop").await;
+}
+
+#[tokio::test]
+async fn a_mistake_in_the_file_opens_no_port_without_its_tokens() {
+    let desk = Desk::new();
+    let _editor = desk.editor("mcp.json", &[]).await;
+    desk.write("mcp.json", "{");
+
+    for start in [&[][..], &["--start"]] {
+        let ended = desk.cli(&[&["mcp", "--config", "mcp.json", "--http", "0"], start].concat()).await;
+        assert_says(ended.failed(2), &["mcp.json"]);
+    }
+}
+
+#[tokio::test]
+async fn a_frozen_node_is_named_and_stop_kills_it() {
+    let desk = Desk(site());
+    desk.write("mcp.toml", format!("shutdown_timeout = '1ms'\n{}", mesh_testkit::module("shop", &[], "")));
+    desk.editor("mcp.toml", &[]).await.close().await.ok();
+    desk.node().freeze().await;
+
+    let editor = desk.editor("mcp.toml", &[]).await;
+    editor.gateway.await_log("runs but does not answer; try `mesh-tools stop`").await;
+    editor.close().await.ok();
+
+    let stopped = desk.cli(&["stop"]).await;
+    assert_says(stopped.ok() + &stopped.stderr, &["stopped the node", "so it is killed"]);
+    desk.emptied().await;
 }

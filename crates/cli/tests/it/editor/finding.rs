@@ -11,6 +11,7 @@ async fn commands_find_the_only_node_and_ask_which_of_several_is_meant() {
     assert_says(desk.cli(&["logs", "shop"]).await.ok(), &[&format!("launched pid {pid}")]);
     assert_says(desk.cli(&["call", "shop.who"]).await.ok(), &[&pid]);
     desk.cli(&["reload"]).await.ok();
+    assert_says(desk.cli(&["stop", "--bus", "nats://127.0.0.1:1"]).await.failed(2), &["no --bus"]);
 
     desk.servers("other.json", json!({"mail": entry(&[])}));
     let _other = desk.editor("other.json", &[]).await;

@@ -87,9 +87,10 @@ async fn the_node_stays_while_it_has_a_client_and_stops_after_the_last_even_if_t
 async fn a_client_that_comes_while_the_node_stops_gets_a_new_one() {
     let desk = Desk(site());
     desk.write("mcp.toml", module("shop", &["--linger", "--ignore-term"], "stop_timeout = '2s'"));
-    desk.editor("mcp.toml", &["--stop-after", "1ms"]).await.close().await.ok();
+    let first = desk.editor("mcp.toml", &["--stop-after", "1ms"]).await;
     let old = desk.node();
-    eventually("it is stopping", async || desk.records().iter().all(|record| record["is_serving"] == false)).await;
+    first.close().await.ok();
+    eventually("it is stopping", async || desk.records().iter().all(|record| record["stage"] == "stopping")).await;
 
     bundle_pid(&mut desk.editor("mcp.toml", &[]).await, "shop").await;
     assert!(!old.is_alive());
@@ -100,7 +101,7 @@ async fn the_node_shares_no_process_group_parent_or_pipe_with_the_editor() {
     let desk = Desk::new();
     let script = r#"exec "$0" mcp --config mcp.json --start 7>leaked"#;
     let gateway = Running::spawn(desk.program("sh").args(["-c", script, BINARY]).process_group(0));
-    eventually("the node serves", async || desk.records().iter().any(|record| record["is_serving"] == true)).await;
+    eventually("the node serves", async || desk.records().iter().any(|record| record["stage"] == "serving")).await;
     eventually("the gateway has no child", async || gateway.process().descendants().is_empty()).await;
 
     let node = desk.node().pid();
@@ -141,16 +142,44 @@ async fn edits_to_the_file_are_followed_and_a_mistake_in_it_loses_nothing() {
 #[tokio::test]
 async fn an_edit_that_takes_a_restart_gets_one_and_the_client_follows_to_the_other_bus() {
     let (bus, desk) = (Bus::start().await, Desk(site()));
-    let shop = module("shop", &[], "");
+    let _neighbour = site().on(&bus).serve(&(module("shop", &["--version", "2"], "") + &module("mail", &[], ""))).await;
+    let shop = module("shop", &["--linger"], "stop_timeout = '3s'");
     desk.write("mcp.toml", &shop);
     let mut editor = desk.editor("mcp.toml", &[]).await;
 
     for toml in [format!("{shop}[bus]\nurl = '{}'", bus.url()), shop] {
         let (node, pid) = (desk.node(), bundle_pid(&mut editor, "shop").await);
         desk.write("mcp.toml", toml);
-        node.ended().await;
+        let is_serving = |record: &Value| record["pid"] == node.pid() && record["stage"] == "serving";
+        eventually("it begins to stop", async || !desk.records().iter().any(is_serving)).await;
+
         assert_ne!(bundle_pid(&mut editor, "shop").await, pid);
+        assert_eq!(modules(&mut editor).await, ["shop"]);
+        for _ in 0..10 {
+            assert_eq!(said(&editor.call("shop__who", json!({})).await)["version"], "1");
+        }
     }
+}
+
+#[tokio::test]
+async fn a_client_or_a_command_without_the_nodes_nats_url_finds_it_on_its_bus() {
+    let (bus, desk) = (Bus::start().await, Desk::new());
+    let mut first = Session::open(&desk.0.clone().on(&bus), &["--config", "mcp.json", "--start"]).await;
+    let pid = bundle_pid(&mut first, "shop").await;
+
+    assert_eq!(bundle_pid(&mut desk.editor("mcp.json", &[]).await, "shop").await, pid);
+    assert_says(desk.cli(&["status"]).await.ok(), &[&pid.to_string()]);
+}
+
+#[tokio::test]
+async fn for_one_module_the_handshake_waits_for_the_bundles_own() {
+    let desk = Desk(site());
+    desk.servers("mcp.json", json!({"shop": entry(&["--library", "--delay", "6000"])}));
+    let mut editor = Session::spawn(&desk, &["--config", "mcp.json", "--start", "--module", "shop"]);
+    assert!(editor.result("initialize", initialize("2025-11-25")).await["capabilities"]["prompts"].is_object());
+
+    let mistyped = desk.cli(&["mcp", "--config", "mcp.json", "--start", "--module", "shpo"]).await;
+    assert_says(mistyped.failed(2), &["no module \"shpo\""]);
 }
 
 #[tokio::test]

@@ -72,8 +72,12 @@ fn readers_home() -> Site {
 pub(super) async fn follow(page: &str) {
     let mut text = fs::read_to_string(repository().join(page)).unwrap();
     let ports = PORTS.map(|_| Port::free());
+    // In two steps, since one number may contain another.
+    for written in PORTS {
+        text = text.replace(written, &format!("<{written}>"));
+    }
     for (written, free) in PORTS.iter().zip(&ports) {
-        text = text.replace(written, &free.number().to_string());
+        text = text.replace(&format!("<{written}>"), &free.number().to_string());
     }
     let (home, blocks) = (Desk(readers_home()), blocks(&text));
     let output = |number: usize| home.path(&format!("block-{number}.out"));
