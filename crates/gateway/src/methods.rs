@@ -5,6 +5,7 @@ mod lists;
 mod prompts;
 mod resources;
 mod search;
+mod started;
 mod subscriptions;
 mod tasks;
 mod tools;
@@ -14,22 +15,15 @@ pub(crate) use subscriptions::follow_new_groups;
 use crate::Gateway;
 use crate::context::{Context, Origin};
 use crate::message::{Input, Message, Request};
-use crate::own_node::{self, OwnNode};
 use crate::revision::Era;
 use crate::rpc::{self, Fault, Outcome, Response};
 use crate::session::OpenRequest;
 use futures_util::future::{BoxFuture, join_all};
 use mesh_client::{LogLevel, Method};
 use mesh_mcp::{code, json, meta};
-use std::time::Duration;
 
 /// A session keeps its client's.
 const LARGEST_CAPABILITIES: usize = 64 * 1024;
-/// Lists wait for starting modules until their node is this old. The handshake has waited for the first five seconds,
-/// and some clients give up on a request after ten.
-const LISTS_WAIT_UNTIL: Duration = Duration::from_secs(13);
-/// How long a request for one module waits for its start. A client's file gives a server two minutes.
-const MODULE_START: Duration = Duration::from_secs(150);
 
 /// Gives no response if the client has cancelled its request.
 pub(crate) type Answering = BoxFuture<'static, Option<Response>>;
@@ -141,40 +135,9 @@ async fn serve(gateway: &Gateway, context: &mut Context) -> Outcome {
     match gateway.own_node.get() {
         // These must neither start a node that was stopped, nor end with it.
         Some(node) if !matches!(&*context.request.method, "ping" | "logging/setLevel" | "subscriptions/listen") => {
-            Box::pin(dispatch_with(node, context)).await
+            Box::pin(started::dispatch_with(node, context)).await
         }
         _ => dispatch(context).await,
-    }
-}
-
-async fn dispatch_with(node: &OwnNode, context: &mut Context) -> Outcome {
-    let directory = &context.gateway().directory;
-    let process = match node.running(directory).await {
-        Ok(process) => process,
-        Err(cause) => return stopped(context, &format!("unavailable: {cause}")),
-    };
-
-    let reads_list = match context.request.method.as_str() {
-        "tools/call" => context.searches() && context.request.name().is_some_and(|name| search::reads_list(&name)),
-        method => method == "tools/list" && !context.searches(),
-    };
-    if let Some(module) = context.viewer().lone_module() {
-        // Even the handshake is the bundle's.
-        directory.tools_known(Some(module), MODULE_START).await;
-    } else if reads_list {
-        directory.tools_known(None, LISTS_WAIT_UNTIL.saturating_sub(process.age())).await;
-    }
-
-    // The gateway answers these itself.
-    if matches!(&*context.request.method, "initialize" | "server/discover" | "tools/list") {
-        return dispatch(context).await;
-    }
-    tokio::select! {
-        biased;
-        outcome = dispatch(context) => outcome,
-        () = own_node::silenced(&*process) => {
-            stopped(context, "exited: the node ended before it answered, so the request may or may not have run")
-        }
     }
 }
 

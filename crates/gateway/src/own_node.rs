@@ -11,6 +11,8 @@ use tokio::time::{Instant, sleep};
 /// Before a node is started again that has died soon after its start. It doubles up to the longest.
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// How long a request for one module waits for its start. A client's file gives a server two minutes.
+pub(crate) const MODULE_START: Duration = Duration::from_secs(150);
 /// The last replies of a node that has ended may still be on their way.
 const LAST_REPLIES: Duration = Duration::from_millis(500);
 

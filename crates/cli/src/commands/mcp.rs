@@ -4,7 +4,7 @@ use super::{Outcome, verdict};
 use crate::background::SharedNode;
 use crate::door::{self, Membership};
 use crate::{mesh::Settings, usage};
-use mesh_config::Config;
+use mesh_config::{Config, parse_duration};
 use mesh_gateway::{Endpoint, Gateway, Selection};
 use std::io::IsTerminal;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -18,7 +18,7 @@ pub(crate) struct Args {
     #[arg(long)]
     start: bool,
     /// How long a node that --start has started stays after its last client
-    #[arg(long, value_name = "TIME", default_value = "10m", requires = "start", value_parser = mesh_config::parse_duration)]
+    #[arg(long, value_name = "TIME", default_value = "10m", requires = "start", value_parser = parse_duration)]
     stop_after: Duration,
     /// List search_tools, describe_tool and call_tool instead of every tool
     #[arg(long)]

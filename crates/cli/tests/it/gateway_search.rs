@@ -14,7 +14,10 @@ async fn search(session: &mut Session, query: &str) -> Vec<String> {
 
 #[tokio::test]
 async fn a_tool_is_found_by_its_name_its_description_or_its_parameters() {
-    let tool = |name: &str, about: &str, schema: Value| json!({"name": name, "description": about, "inputSchema": {"type": "object", "properties": schema}});
+    let tool = |name: &str, about: &str, properties: Value| {
+        let schema = json!({"type": "object", "properties": properties});
+        json!({"name": name, "description": about, "inputSchema": schema})
+    };
     let list = json!({"tools": [
         tool("createInvoice", "Bills a customer.", json!({})),
         tool("stock.count_units", &format!("Counts\n  {}", "größer ".repeat(100)), json!({})),

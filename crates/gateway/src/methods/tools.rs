@@ -5,6 +5,7 @@ use crate::call::{self, AwaitedTask, Call, Ended};
 use crate::context::Context;
 use crate::directory::is_connected;
 use crate::listing::{Listing, ModuleCopy, Tool};
+use crate::own_node::MODULE_START;
 use crate::revision::{self, Era};
 use crate::rpc::{Fault, Outcome};
 use crate::{Voice, affinity, names, uris};
@@ -85,7 +86,7 @@ async fn find_unlisted(context: &Context, name: &str) -> Result<Arc<Tool>, Fault
     if context.gateway().own_node.get().is_some()
         && let Some(module) = module_of(context, name)
     {
-        directory.tools_known(Some(module), super::MODULE_START).await;
+        directory.tools_known(Some(module), MODULE_START).await;
     }
     let listing = viewer.view().await;
     if let Some(tool) = listing.tools.get(name) {
