@@ -4,7 +4,9 @@ use crate::client::encode;
 use crate::directory::{Owner, RawEntry, with_values};
 use crate::{Client, Error, StoredLetter, header};
 use mesh_protocol::control::{ControlRequest, HEARTBEAT, LetterAction, LetterOutcome, ModuleVersions};
+use mesh_protocol::recent::{RecentAnswer, RecentRequest};
 use mesh_protocol::{ModuleEntry, is_name};
+use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use std::time::Duration;
 
@@ -54,6 +56,12 @@ impl Node<'_> {
     /// A module's unanswered calls, oldest first.
     pub async fn calls(&self, module: &str) -> Result<Vec<OpenCall>, Error> {
         self.ask("calls", about(module), QUICK).await
+    }
+
+    /// The finished calls that it still remembers.
+    #[doc(hidden)]
+    pub async fn recent_calls(&self, request: &RecentRequest) -> Result<RecentAnswer, Error> {
+        self.ask("recent", request, QUICK).await
     }
 
     /// The kept lines of a module's log with a number above `after`.
@@ -108,7 +116,7 @@ impl Node<'_> {
             .ok_or_else(|| Error::Invalid(format!("{:?} cannot be a node's name", self.name)))
     }
 
-    async fn ask<T: DeserializeOwned>(&self, verb: &str, body: ControlRequest, patience: Duration) -> Result<T, Error> {
+    async fn ask<T: DeserializeOwned>(&self, verb: &str, body: impl Serialize, patience: Duration) -> Result<T, Error> {
         self.ask_with(verb, &[], body, patience).await
     }
 
@@ -116,7 +124,7 @@ impl Node<'_> {
         &self,
         verb: &str,
         headers: &[(&str, &str)],
-        body: ControlRequest,
+        body: impl Serialize,
         patience: Duration,
     ) -> Result<T, Error> {
         self.check_name()?;

@@ -12,7 +12,8 @@ use serde_json::Value;
 
 /// What this release's nodes can do that the first release's could not.
 #[doc(hidden)]
-pub const FEATURES: [&str; 7] = ["mcp", "params", "notify", "ask", CALLERS_FEATURE, LETTERS_FEATURE, VERSIONS_FEATURE];
+pub const FEATURES: [&str; 8] =
+    ["mcp", "params", "notify", "ask", CALLERS_FEATURE, LETTERS_FEATURE, VERSIONS_FEATURE, RECENT_FEATURE];
 /// How an entry's `error` begins while the module runs an earlier version, since the latest did not start.
 #[doc(hidden)]
 pub const NEW_VERSION_FAILED: &str = "the new version failed, and the old one keeps serving";
@@ -25,6 +26,9 @@ pub const LETTERS_FEATURE: &str = "letters";
 /// Kept versions, with the commands `versions` and `rollback`.
 #[doc(hidden)]
 pub const VERSIONS_FEATURE: &str = "versions";
+/// The command that lists finished calls.
+#[doc(hidden)]
+pub const RECENT_FEATURE: &str = "recent";
 
 /// One node's modules.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -1,6 +1,7 @@
 //! An operator's commands to one node and their answers, on `mesh.node.<node>.ctl.<verb>`.
 
 use crate::catalogue::State;
+use crate::latency::Histogram;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -103,6 +104,10 @@ pub struct ModuleStatus {
     pub errors: u64,
     /// The time from arrival to answer of all those calls.
     pub call_time_us: u64,
+    /// The same calls, by how long each took.
+    #[doc(hidden)]
+    #[serde(default, skip_serializing_if = "Histogram::is_empty")]
+    pub latency: Histogram,
     /// Calls at a child now.
     pub in_flight: u64,
     /// Calls waiting now.
@@ -209,6 +214,9 @@ pub struct OpenCall {
     /// Its caller's name.
     #[serde(default)]
     pub caller: String,
+    /// The part of its age that it has waited for a child. An older node does not say.
+    #[serde(default)]
+    pub queue_ms: Option<u64>,
 }
 
 /// One row of the answer to `logs`.

@@ -12,12 +12,17 @@ pub mod cloud_events;
 pub mod control;
 mod error;
 pub mod header;
+#[doc(hidden)]
+pub mod latency;
 mod log_level;
 mod method;
 mod nearest;
+#[doc(hidden)]
+pub mod recent;
 mod record;
 mod route;
 mod subject;
+mod trace_id;
 
 pub use caller::{ANONYMOUS, is_caller_name};
 pub use catalogue::{Catalogue, ModuleEntry, Registration, State, ToolEntry};
@@ -31,13 +36,15 @@ pub use {
     call_headers::{CallHeaders, HeaderError, trace_context},
     caller::{Claims, FalseClaim, Identity, NODE_CALLER, Origin},
     caller::{caller_inbox, encode_groups, is_caused_by_name, is_session_id, not_a_caller_name},
-    catalogue::{CALLERS_FEATURE, FEATURES, LETTERS_FEATURE, NEW_VERSION_FAILED, PageRequest, VERSIONS_FEATURE},
+    catalogue::{CALLERS_FEATURE, FEATURES, LETTERS_FEATURE, RECENT_FEATURE, VERSIONS_FEATURE},
+    catalogue::{NEW_VERSION_FAILED, PageRequest},
     error::FailureBody,
     method::Method,
     nearest::nearest,
     record::{CallRecord, LifecycleEvent},
     route::Route,
     subject::subject_matches,
+    trace_id::TraceId,
 };
 
 /// Property tests here run the same cases every time.

@@ -3,6 +3,7 @@
 use crate::caller::Origin;
 use crate::error::ErrorKind;
 use crate::method::Method;
+use crate::trace_id::TraceId;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
@@ -17,6 +18,9 @@ pub struct CallRecord<'a> {
     pub method: Option<Method>,
     /// From arrival to answer.
     pub duration: Duration,
+    /// The part of that since it was handed to a child; `None` if it never was. The rest was spent in the queue.
+    pub at_bundle: Option<Duration>,
+    pub trace_id: Option<TraceId>,
     /// The kind of failure and its message, with secrets masked; `None` for a success.
     pub failure: Option<(ErrorKind, &'a str)>,
 }

@@ -9,12 +9,10 @@ mod queue;
 mod stream;
 
 use crate::bus::connect::Connector;
-use async_nats::HeaderMap;
 use bytes::Bytes;
 use entry::{Entry, Format, What};
-use mesh_client::header;
 use mesh_config::Config;
-use mesh_protocol::{CallRecord, ErrorKind, Method};
+use mesh_protocol::{CallRecord, ErrorKind, Method, TraceId};
 use mesh_supervisor::Audited;
 use queue::Queue;
 use std::sync::Arc;
@@ -31,9 +29,9 @@ pub(crate) struct Audit {
 
 impl Audit {
     /// Fails if the file cannot be opened. A stream that cannot be had is tried again.
-    pub(crate) async fn start(config: &Config, connector: &Connector) -> Result<Arc<Self>, String> {
+    pub(crate) async fn start(config: &Config, connector: &Connector) -> Result<Self, String> {
         let mut audit = Self { queues: Vec::new(), records_arguments: false };
-        let Some(settings) = &config.audit else { return Ok(Arc::new(audit)) };
+        let Some(settings) = &config.audit else { return Ok(audit) };
 
         audit.records_arguments = settings.arguments;
         let format = Format { node: config.node.clone(), has_arguments: settings.arguments };
@@ -43,22 +41,16 @@ impl Audit {
         if let Some(name) = &settings.stream {
             audit.queues.push(stream::start(name, settings, config, connector.for_audit(), format)?);
         }
-        Ok(Arc::new(audit))
+        Ok(audit)
     }
 
     /// What a call must carry for its record; `None` if auditing is off. `body` is its arguments or its `params`.
-    pub(crate) fn begin(
-        &self,
-        method: Option<Method>,
-        body: &[u8],
-        headers: Option<&HeaderMap>,
-    ) -> Option<Box<Audited>> {
+    pub(crate) fn begin(&self, method: Option<Method>, body: &[u8]) -> Option<Box<Audited>> {
         if self.queues.is_empty() {
             return None;
         }
 
         let mut audited = Box::<Audited>::default();
-        audited.trace_id = trace_id(headers);
         // A copy, since the original holds on to all that was read from the bus with it.
         audited.body = (self.records_arguments || method.is_some()).then(|| Bytes::copy_from_slice(body));
         Some(audited)
@@ -77,6 +69,7 @@ impl Audit {
             what,
             failure: record.failure.map(|(kind, _)| kind),
             duration: record.duration,
+            trace_id: record.trace_id,
             audited,
         });
     }
@@ -88,13 +81,12 @@ impl Audit {
         module: &str,
         failure: Option<ErrorKind>,
         duration: Duration,
-        trace_id: Option<Box<str>>,
+        trace_id: Option<TraceId>,
     ) {
-        let mut audited = Audited::default();
-        audited.trace_id = trace_id;
+        let audited = Audited::default();
         let module = Some(module).filter(|name| !name.is_empty()).map(Arc::from);
         let what = What::Command(verb.into());
-        self.push(Entry { time: SystemTime::now(), origin: None, module, what, failure, duration, audited });
+        self.push(Entry { time: SystemTime::now(), origin: None, module, what, failure, duration, trace_id, audited });
     }
 
     fn push(&self, entry: Entry) {
@@ -121,10 +113,4 @@ impl Audit {
     pub(crate) async fn close(&self) {
         futures_util::future::join_all(self.queues.iter().map(|queue| queue.close(CLOSE_TIMEOUT))).await;
     }
-}
-
-/// The trace's id in a request's `traceparent`.
-pub(crate) fn trace_id(headers: Option<&HeaderMap>) -> Option<Box<str>> {
-    let id = header::get(headers, "traceparent")?.split('-').nth(1)?;
-    (id.len() == 32 && id.bytes().all(|byte| byte.is_ascii_hexdigit())).then(|| id.into())
 }

@@ -9,9 +9,9 @@ pub(crate) mod cancel;
 pub(crate) mod node_subjects;
 
 use crate::access::Viewer;
-use crate::audit::Audit;
 use crate::bus::subscription::Subscription;
 use crate::bus::{Bus, ReplyTo};
+use crate::records::{self, Records};
 use async_nats::{HeaderMap, Message};
 use bytes::Bytes;
 use mesh_client::header;
@@ -53,14 +53,14 @@ impl Request<'_> {
 pub(crate) struct Ingress {
     bus: Arc<Bus>,
     callers: Mutex<Arc<Callers>>,
-    pub(crate) audit: Arc<Audit>,
+    pub(crate) records: Arc<Records>,
     /// The calls that reached this node and named none of its modules.
     unrouted: Mutex<Stats>,
 }
 
 impl Ingress {
-    pub(crate) fn new(bus: Arc<Bus>, callers: Callers, audit: Arc<Audit>) -> Arc<Self> {
-        Arc::new(Self { bus, callers: Mutex::new(Arc::new(callers)), audit, unrouted: Mutex::default() })
+    pub(crate) fn new(bus: Arc<Bus>, callers: Callers, records: Arc<Records>) -> Arc<Self> {
+        Arc::new(Self { bus, callers: Mutex::new(Arc::new(callers)), records, unrouted: Mutex::default() })
     }
 
     /// The `[callers]` table in force.
@@ -178,21 +178,27 @@ impl Ingress {
         failure: &Failure,
     ) {
         let (kind, message) = (failure.kind_on_bus(), failure.message.as_str());
-        let record =
-            CallRecord { origin, tool: "", method: None, duration: Duration::ZERO, failure: Some((kind, message)) };
+        let record = CallRecord {
+            origin,
+            tool: "",
+            method: None,
+            duration: Duration::ZERO,
+            at_bundle: None,
+            trace_id: records::trace_id(headers),
+            failure: Some((kind, message)),
+        };
         self.unrouted.lock().record(&record);
 
-        if let Some(audited) = self.audit.begin(None, b"", headers) {
-            let (module, record) = match route {
-                Some(Route::Tool { module, tool }) => (Some(*module), CallRecord { tool, ..record }),
-                Some(Route::Seat { tool, .. }) => (None, CallRecord { tool, ..record }),
-                Some(Route::Mcp { module, method }) => {
-                    (Some(*module), CallRecord { method: Method::from_subject(method), ..record })
-                }
-                _ => (None, record),
-            };
-            self.audit.record_call(module.map(|name| format!("{name:.64}").into()), &record, *audited);
-        }
+        let (module, record) = match route {
+            Some(Route::Tool { module, tool }) => (Some(*module), CallRecord { tool, ..record }),
+            Some(Route::Seat { tool, .. }) => (None, CallRecord { tool, ..record }),
+            Some(Route::Mcp { module, method }) => {
+                (Some(*module), CallRecord { method: Method::from_subject(method), ..record })
+            }
+            _ => (None, record),
+        };
+        let module = module.map(|name| format!("{name:.64}").into());
+        self.records.add(module.as_ref(), &record, self.records.audit.begin(None, b""));
 
         if let Some(to) = reply_to {
             self.bus.reply_error(to, "", kind, message);

@@ -6,7 +6,8 @@
 //! | --- | --- |
 //! | `bus` | The connection: sending, replying, subscribing. |
 //! | `ingress` | Every request comes in here, is checked, and becomes a call or a command. |
-//! | `access`, `audit` | What a caller may do and see, and the record of what it did. |
+//! | `access` | What a caller may do and see. |
+//! | `records`, `audit` | What is kept of each call. |
 //! | `routes` | What a module keeps up on the bus: queue groups, leases, reactions. |
 //! | `events` | What modules publish. |
 //! | `admin` | What operators use: commands, metrics, reload. |
@@ -23,6 +24,7 @@ mod ingress;
 mod local;
 mod module;
 mod node;
+mod records;
 mod routes;
 mod serve;
 

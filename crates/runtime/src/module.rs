@@ -10,6 +10,7 @@ use crate::bus::Bus;
 use crate::bus::lane::Lane;
 use crate::bus::unsent::Unsent;
 use crate::events::Events;
+use crate::records::Records;
 use host::ModuleHost;
 use mesh_access::Policy;
 use mesh_config::{Callers, ModuleConfig, Rule};
@@ -27,7 +28,7 @@ pub(crate) struct ModuleBus {
     pub(crate) bus: Arc<Bus>,
     pub(crate) name: Arc<str>,
     pub(crate) unsent_reports: Unsent,
-    pub(crate) audit: Arc<Audit>,
+    pub(crate) records: Arc<Records>,
 }
 
 pub(crate) struct BusModule {
@@ -56,12 +57,12 @@ impl BusModule {
     pub(crate) fn start(
         config: Arc<ModuleConfig>,
         bus: Arc<Bus>,
-        audit: Arc<Audit>,
+        records: Arc<Records>,
         events: Arc<Events>,
         context: Arc<NodeContext>,
     ) -> Arc<Self> {
         let on_bus =
-            Arc::new(ModuleBus { bus, name: config.name.as_str().into(), unsent_reports: Unsent::default(), audit });
+            Arc::new(ModuleBus { bus, name: config.name.as_str().into(), unsent_reports: Unsent::default(), records });
         let host = Arc::new(ModuleHost::new(on_bus.clone(), events, &config));
         let supervisor = Module::start(config, context, host.clone());
 
@@ -92,7 +93,7 @@ impl BusModule {
     }
 
     pub(crate) fn audit(&self) -> &Audit {
-        &self.on_bus.audit
+        &self.on_bus.records.audit
     }
 
     pub(crate) fn state(&self) -> State {

@@ -147,8 +147,8 @@ impl Node {
     }
 
     pub(crate) fn add(&self, config: Arc<ModuleConfig>, rules: &[Rule]) -> Arc<Routes> {
-        let audit = self.ingress.audit.clone();
-        let module = BusModule::start(config, self.bus.clone(), audit, self.events.clone(), self.context.clone());
+        let records = self.ingress.records.clone();
+        let module = BusModule::start(config, self.bus.clone(), records, self.events.clone(), self.context.clone());
         module.set_rules(rules, self.ingress.callers());
 
         let routes = Routes::new(module, self.route_context.clone());
@@ -215,6 +215,6 @@ impl Node {
                 streams.flush().await;
             }
         };
-        tokio::join!(self.bus.round_trip(), acknowledgements, self.ingress.audit.close());
+        tokio::join!(self.bus.round_trip(), acknowledgements, self.ingress.records.audit.close());
     }
 }

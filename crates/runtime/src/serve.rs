@@ -16,6 +16,7 @@ use crate::ingress::Ingress;
 use crate::ingress::node_subjects::{self, NodeSubjects};
 use crate::local::{RunRecord, Stage};
 use crate::node::{Node, Phase};
+use crate::records::Records;
 use claim::Claim;
 use futures_util::future::join_all;
 use mesh_client::Address;
@@ -168,7 +169,7 @@ async fn join(
     tokio::spawn(lame_duck::follow(bus.clone(), connector.clone(), link.is_lame_duck.clone()));
 
     let audit = Audit::start(&config, &connector).await?;
-    let ingress = Ingress::new(bus, config.callers.clone(), audit);
+    let ingress = Ingress::new(bus, config.callers.clone(), Records::new(audit));
     let claim = Claim::make(&ingress).await?;
     let events = Events::start(&config, connector, link).await?;
 
@@ -244,7 +245,7 @@ async fn reload_on_signal(node: Arc<Node>) {
     let began = std::time::Instant::now();
     let reloaded = reload::reload(&node).await;
     let failure = reloaded.is_err().then_some(ErrorKind::BadRequest);
-    node.ingress.audit.record_command("reload", "", failure, began.elapsed(), None);
+    node.ingress.records.audit.record_command("reload", "", failure, began.elapsed(), None);
 
     let status = match reloaded {
         Ok(_) => systemd::summary(&node),

@@ -9,7 +9,6 @@ use std::sync::Arc;
 #[derive(Default, Clone)]
 #[doc(hidden)]
 pub struct Audited {
-    pub trace_id: Option<Box<str>>,
     /// A copy of a tool's arguments, or of another method's `params`.
     pub body: Option<Bytes>,
     /// The child that had the call, or else the latest that could have had it.

@@ -5,7 +5,7 @@ use crate::audited::Audited;
 use bytes::Bytes;
 use mesh_mcp::json::Object;
 use mesh_mcp::{Listing, Tool};
-use mesh_protocol::{ErrorKind, LogLevel, Method, Origin, RpcError};
+use mesh_protocol::{ErrorKind, LogLevel, Method, Origin, RpcError, TraceId};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -37,7 +37,10 @@ pub struct Call {
     /// The token of the child that its session had. No other may take it.
     #[doc(hidden)]
     pub session_child: Option<Box<str>>,
-    /// Set if its record goes to [`Host::audit`](crate::Host::audit).
+    /// The trace that it belongs to, for its record.
+    #[doc(hidden)]
+    pub trace_id: Option<TraceId>,
+    /// Set if its record goes to the audit log.
     #[doc(hidden)]
     pub audited: Option<Box<Audited>>,
     /// If it is no call to a tool. `tool` is then the method's name, and `arguments` its `params`.
@@ -59,6 +62,7 @@ impl Call {
             accepts_input_required: false,
             origin: Origin::Node,
             session_child: None,
+            trace_id: None,
             audited: None,
             method: None,
             meta: Object::new(),
@@ -95,6 +99,9 @@ pub struct InFlight {
     pub queued: bool,
     /// Its caller's name.
     pub caller: String,
+    /// The part of its age since it was handed to a child.
+    #[doc(hidden)]
+    pub at_bundle: Option<Duration>,
 }
 
 /// Whoever waits for a call. Its methods must neither block nor call into the module.

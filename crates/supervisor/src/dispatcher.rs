@@ -40,7 +40,7 @@ use continuation::Destination;
 use liveness::Doubt;
 use mesh_config::ModuleConfig;
 use mesh_mcp::{Incoming, Listing, code};
-use mesh_protocol::{Method, Origin};
+use mesh_protocol::{Method, Origin, TraceId};
 use questions::Questions;
 use queue::FairQueue;
 use request::Request;
@@ -78,7 +78,10 @@ struct Finished {
     tool: Box<str>,
     method: Option<Method>,
     arrived: Instant,
+    /// When it was handed to a child.
+    sent: Option<Instant>,
     origin: Origin,
+    trace_id: Option<TraceId>,
     audited: Option<Box<Audited>>,
     caller: Box<dyn Caller>,
     outcome: Result<Answer, Failure>,
@@ -87,6 +90,8 @@ struct Finished {
 pub(crate) struct Dispatcher {
     config: Arc<ModuleConfig>,
     fence: Fence,
+    /// When the current operation began. Nearly any operation can hand a call to a child.
+    now: Instant,
     /// The calls that any child may take.
     queue: FairQueue,
     /// Of those, and of the calls that wait for one child.
@@ -116,10 +121,11 @@ pub(crate) struct Dispatcher {
 
 /// Calls coming in.
 impl Dispatcher {
-    fn new(config: Arc<ModuleConfig>, fence: Fence) -> Self {
+    fn new(config: Arc<ModuleConfig>, fence: Fence, now: Instant) -> Self {
         Self {
             config,
             fence,
+            now,
             queue: FairQueue::default(),
             queued_bytes: 0,
             pinned_went_last: false,
@@ -190,9 +196,9 @@ impl Dispatcher {
 
     /// Answers a call without taking it.
     pub(crate) fn refuse(&mut self, call: Call, caller: Box<dyn Caller>, failure: Failure, now: Instant) {
-        let Call { tool, method, origin, audited, .. } = call;
-        let finished = Finished { tool, method, arrived: now, origin, audited, caller, outcome: Err(failure) };
-        self.finished(finished);
+        let Call { tool, method, origin, trace_id, audited, .. } = call;
+        let outcome = Err(failure);
+        self.finished(Finished { tool, method, arrived: now, sent: None, origin, trace_id, audited, caller, outcome });
     }
 
     /// Moves calls from the queues to the least busy children, while any has room.
@@ -266,7 +272,10 @@ impl Dispatcher {
 
         // A lease is checked here, at the last moment before the bundle has the call.
         match exclusive_seat(&self.config, &request.tool).and_then(&self.fence).transpose() {
-            Ok(fencing_token) => child.send(request, &self.config, fencing_token),
+            Ok(fencing_token) => {
+                request.clock.note_sent(self.now);
+                child.send(request, &self.config, fencing_token);
+            }
             Err(cause) => self.finish(request, Err(FailureKind::Unavailable.with(cause))),
         }
     }

@@ -31,9 +31,9 @@ pub trait Host: Send + Sync + 'static {
     #[doc(hidden)]
     fn announce(&self, _event: &str, _pid: Option<u32>, _message: &str) {}
 
-    /// A call that was marked for the audit log has been answered.
+    /// A call has been answered. `audited` is what it was given for the audit log.
     #[doc(hidden)]
-    fn audit(&self, _record: &CallRecord<'_>, _audited: Audited) {}
+    fn record(&self, _record: &CallRecord<'_>, _audited: Option<Box<Audited>>) {}
 
     /// Other settings have come into force.
     #[doc(hidden)]

@@ -2,6 +2,7 @@
 
 use crate::call::FailureKind;
 use mesh_mcp::Listing;
+use mesh_protocol::latency::Histogram;
 use mesh_protocol::{CallRecord, ErrorKind};
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -63,6 +64,11 @@ pub struct ToolStats {
     pub session_lost: u64,
     /// From arrival to answer, added up.
     pub time: Duration,
+    /// The part of `time` that calls have waited for a child.
+    #[doc(hidden)]
+    pub queue_time: Duration,
+    #[doc(hidden)]
+    pub latency: Histogram,
     /// The start of the last failure's message.
     pub last_error: Option<String>,
 }
@@ -98,6 +104,8 @@ impl Stats {
         };
         row.calls += 1;
         row.time = row.time.saturating_add(record.duration);
+        row.queue_time += record.duration.saturating_sub(record.at_bundle.unwrap_or_default());
+        row.latency.record(record.duration);
 
         if let Some((kind, message)) = record.failure {
             match FailureKind::from_bus(kind) {

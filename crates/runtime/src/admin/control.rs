@@ -11,8 +11,10 @@ use crate::to_json;
 use async_nats::HeaderMap;
 use bytes::Bytes;
 use mesh_protocol::control::{ChildStatus, ControlRequest, LogLine, ModuleStatus, NodeStatus, OpenCall};
-use mesh_protocol::{ErrorKind, FEATURES};
+use mesh_protocol::recent::RecentRequest;
+use mesh_protocol::{ErrorKind, FEATURES, TraceId};
 use mesh_supervisor::CallerChild;
+use serde::de::DeserializeOwned;
 use std::sync::Arc;
 use std::time::Instant;
 use tokio::sync::Semaphore;
@@ -28,7 +30,9 @@ enum ControlError {
     Congested,
     #[error(r#"the body must be like {{"module": "shop"}}: {0}"#)]
     BadBody(String),
-    #[error("no command {0:?}; there are status, calls, logs, restart, reload, versions, rollback, retry and drop")]
+    #[error(
+        "no command {0:?}; there are status, calls, recent, logs, restart, reload, versions, rollback, retry and drop"
+    )]
     NoSuchCommand(String),
     #[error("the node {node} serves no module {module:?}")]
     NoSuchModule { node: String, module: String },
@@ -57,7 +61,7 @@ struct Command {
     node: Arc<Node>,
     verb: String,
     arrived: Instant,
-    trace_id: Option<Box<str>>,
+    trace_id: Option<TraceId>,
     reply_to: Option<ReplyTo>,
 }
 
@@ -69,16 +73,19 @@ pub(crate) fn handle(
     headers: Option<&HeaderMap>,
     reply_to: Option<ReplyTo>,
 ) {
-    let (verb, trace_id) = (format!("{verb:.80}"), crate::audit::trace_id(headers));
+    let (verb, trace_id) = (format!("{verb:.80}"), crate::records::trace_id(headers));
     let command = Command { node: node.clone(), verb, arrived: Instant::now(), trace_id, reply_to };
 
     if node.bus.is_congested() {
         return command.finish("", Err(ControlError::Congested));
     }
     let Ok(place) = UNDER_WAY.try_acquire() else { return command.finish("", Err(ControlError::Busy)) };
-    let request: ControlRequest = match serde_json::from_slice(if body.is_empty() { b"{}" } else { body }) {
+    if command.verb == "recent" {
+        return command.finish("", parse(body).map(|request| recent_calls(node, &request)));
+    }
+    let request: ControlRequest = match parse(body) {
         Ok(request) => request,
-        Err(error) => return command.finish("", Err(ControlError::BadBody(format!("{:.200}", error.to_string())))),
+        Err(error) => return command.finish("", Err(error)),
     };
 
     let heartbeat = Heartbeat::start(&node.bus, headers, command.reply_to.as_ref());
@@ -90,11 +97,16 @@ pub(crate) fn handle(
     });
 }
 
+fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, ControlError> {
+    let parsed = serde_json::from_slice(if body.is_empty() { b"{}" } else { body });
+    parsed.map_err(|error| ControlError::BadBody(format!("{:.200}", error.to_string())))
+}
+
 impl Command {
     fn finish(self, module: &str, outcome: Result<Bytes, ControlError>) {
         let Self { node, verb, arrived, trace_id, reply_to } = self;
         let failure = outcome.as_ref().err().map(ControlError::kind);
-        node.ingress.audit.record_command(&verb, module, failure, arrived.elapsed(), trace_id);
+        node.ingress.records.audit.record_command(&verb, module, failure, arrived.elapsed(), trace_id);
 
         let Some(to) = reply_to else { return };
         match outcome {
@@ -133,12 +145,18 @@ async fn run(node: &Arc<Node>, verb: &str, request: &ControlRequest) -> Result<B
     }
 }
 
+/// The module need not be one of the node's: calls to a name that it lacks, or has had, are remembered too.
+fn recent_calls(node: &Node, request: &RecentRequest) -> Bytes {
+    to_json(&node.ingress.records.recent.lock().find(&node.bus.node, request))
+}
+
 fn open_calls(module: &BusModule) -> Vec<OpenCall> {
     let mut rows = Vec::new();
     for call in module.supervisor.calls() {
         let mut row = OpenCall::default();
         row.tool = call.tool;
         row.age_ms = call.age.as_millis() as u64;
+        row.queue_ms = Some(call.age.saturating_sub(call.at_bundle.unwrap_or_default()).as_millis() as u64);
         row.queued = call.queued;
         row.caller = call.caller;
         rows.push(row);
@@ -166,7 +184,7 @@ async fn status(node: &Node) -> NodeStatus {
     status.uptime_ms = node.started.elapsed().as_millis() as u64;
     status.unready = node.unready();
     status.features = FEATURES.map(String::from).into();
-    status.audit_records_lost = node.ingress.audit.lost();
+    status.audit_records_lost = node.ingress.records.audit.lost();
 
     // Memory comes from many small reads of /proc, which calls should not wait for.
     let modules = node.modules();
@@ -202,6 +220,7 @@ fn module_status(module: &BusModule) -> ModuleStatus {
         row.calls += tool.calls;
         row.errors += tool.errors();
         row.call_time_us += tool.time.as_micros() as u64;
+        row.latency.add(&tool.latency);
     }
     row
 }

@@ -3,10 +3,11 @@
 
 use crate::module::state::shown_state;
 use crate::node::Node;
-use mesh_protocol::State;
+use mesh_protocol::{State, latency};
 use mesh_supervisor::{LATENCY_BOUNDS, Stats, Status};
 use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::time::Duration;
 
 struct Family {
     name: &'static str,
@@ -26,6 +27,13 @@ const CALLS: Family = Family {
 };
 const DURATION: Family =
     Family { name: "mesh_call_duration_seconds", kind: "histogram", help: "Time from a call's arrival to its answer." };
+const TOOL_DURATION: Family = Family {
+    name: "mesh_tool_duration_seconds",
+    kind: "histogram",
+    help: "Time from a call's arrival to its answer, by tool.",
+};
+const QUEUE_TIME: Family =
+    Family { name: "mesh_tool_queue_seconds_total", kind: "counter", help: "Time that calls waited for a child." };
 const IN_FLIGHT: Family = Family { name: "mesh_calls_in_flight", kind: "gauge", help: "Calls at a child." };
 const QUEUED: Family = Family { name: "mesh_calls_queued", kind: "gauge", help: "Calls waiting for a child." };
 const LAUNCHES: Family = Family { name: "mesh_launches_total", kind: "counter", help: "Children launched." };
@@ -53,12 +61,14 @@ const BEHIND: Family = Family {
 };
 const HEALTH_CALLS: Family = Family { name: "mesh_health_calls_total", kind: "counter", help: "Health calls made." };
 
-const FAMILIES: [Family; 17] = [
+const FAMILIES: [Family; 19] = [
     CONNECTED,
     DROPPED,
     STATE,
     CALLS,
     DURATION,
+    TOOL_DURATION,
+    QUEUE_TIME,
     IN_FLIGHT,
     QUEUED,
     LAUNCHES,
@@ -80,7 +90,7 @@ pub(super) async fn render(node: Option<&Node>) -> String {
 
     if let Some(node) = node {
         samples.add(&DROPPED, &[], node.bus.dropped());
-        samples.add(&AUDIT_LOST, &[], node.ingress.audit.lost());
+        samples.add(&AUDIT_LOST, &[], node.ingress.records.audit.lost());
         samples.add_calls("", &node.ingress.unrouted());
         for module in node.modules() {
             samples.add_module(&module.supervisor.status(), &module.supervisor.stats());
@@ -148,17 +158,34 @@ impl Samples {
 
     fn add_durations(&mut self, module: &str, stats: &Stats) {
         let module = ("module", module);
-        let bounds = LATENCY_BOUNDS.iter().map(|micros| (*micros as f64 / 1e6).to_string()).chain(["+Inf".to_owned()]);
+        let time = stats.all_rows().map(|(_, row)| row.time).sum();
+        self.add_histogram(&DURATION, &[module], &LATENCY_BOUNDS, stats.latency, time);
 
+        for (tool, row) in stats.all_rows().filter(|(_, row)| row.calls > 0) {
+            let labels = [module, ("tool", tool)];
+            self.add_histogram(&TOOL_DURATION, &labels, &latency::BOUNDS, row.latency.counts(), row.time);
+            self.add(&QUEUE_TIME, &labels, row.queue_time.as_secs_f64());
+        }
+    }
+
+    /// `bounds` are in microseconds. `counts` has one for each, and one for the rest.
+    fn add_histogram(
+        &mut self,
+        family: &Family,
+        labels: &[(&str, &str)],
+        bounds: &[u64],
+        counts: impl IntoIterator<Item = u64>,
+        sum: Duration,
+    ) {
+        let bounds = bounds.iter().map(|micros| (*micros as f64 / 1e6).to_string()).chain(["+Inf".to_owned()]);
         let mut so_far = 0;
-        for (bound, count) in bounds.zip(stats.latency) {
+        for (bound, count) in bounds.zip(counts) {
             so_far += count;
-            self.add_series(&DURATION, "_bucket", &[module, ("le", &bound)], so_far);
+            self.add_series(family, "_bucket", &[labels, &[("le", &bound)]].concat(), so_far);
         }
 
-        let seconds: f64 = stats.all_rows().map(|(_, row)| row.time.as_secs_f64()).sum();
-        self.add_series(&DURATION, "_sum", &[module], seconds);
-        self.add_series(&DURATION, "_count", &[module], so_far);
+        self.add_series(family, "_sum", labels, sum.as_secs_f64());
+        self.add_series(family, "_count", labels, so_far);
     }
 
     fn add(&mut self, family: &Family, labels: &[(&str, &str)], value: impl Display) {

@@ -40,7 +40,7 @@ pub fn hidden_files(config: &Config) -> Vec<PathBuf> {
 /// Returns once every module that was added or changed serves or has failed.
 pub(crate) async fn reload(node: &Arc<Node>) -> Result<Reloaded, ReloadError> {
     // Before anything that can fail: logrotate sends SIGHUP whatever the configuration on disk is like.
-    node.ingress.audit.reopen();
+    node.ingress.records.audit.reopen();
 
     let applied = apply(node).await;
     let (mut report, outcomes) =

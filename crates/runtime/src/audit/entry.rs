@@ -3,7 +3,7 @@
 use mesh_access::Target;
 use mesh_mcp::json::{self, Object};
 use mesh_protocol::audit::{self, AuditRecord};
-use mesh_protocol::{ErrorKind, Method, Origin};
+use mesh_protocol::{ErrorKind, Method, Origin, TraceId};
 use mesh_supervisor::Audited;
 use serde_json::value::RawValue;
 use std::borrow::Cow;
@@ -27,6 +27,7 @@ pub(super) struct Entry {
     pub(super) what: What,
     pub(super) failure: Option<ErrorKind>,
     pub(super) duration: Duration,
+    pub(super) trace_id: Option<TraceId>,
     pub(super) audited: Audited,
 }
 
@@ -73,9 +74,9 @@ impl Entry {
             method,
             tool,
             outcome: self.failure.map_or(audit::OK.into(), |kind| kind.to_string().into()),
-            duration_ms: self.duration.as_micros() as f64 / 1000.0,
+            duration_ms: mesh_protocol::recent::millis(self.duration),
             version: self.audited.version().map(|version| version[..version.floor_char_boundary(LONGEST_NAME)].into()),
-            trace_id: self.audited.trace_id.as_deref().map(Cow::Borrowed),
+            trace_id: self.trace_id.map(|id| id.to_string().into()),
             arguments: if format.has_arguments && self.origin.is_some() { self.arguments() } else { None },
         };
 

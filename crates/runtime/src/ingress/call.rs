@@ -27,7 +27,8 @@ pub(crate) fn submit(module: &BusModule, request: Request<'_>) {
         _ => return,
     };
     call.origin = origin;
-    call.audited = module.audit().begin(call.method(), &call.arguments, headers.as_ref());
+    call.trace_id = crate::records::trace_id(headers.as_ref());
+    call.audited = module.audit().begin(call.method(), &call.arguments);
 
     if let Some(headers) = headers.as_ref().filter(|_| refusal.is_none())
         && let Err(error) = apply_headers(headers, &mut call, &mut caller)

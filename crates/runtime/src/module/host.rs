@@ -125,8 +125,8 @@ impl Host for ModuleHost {
         ModuleHost::announce(self, event, pid, message);
     }
 
-    fn audit(&self, record: &CallRecord<'_>, audited: Audited) {
-        self.module.audit.record_call(Some(self.module.name.clone()), record, audited);
+    fn record(&self, record: &CallRecord<'_>, audited: Option<Box<Audited>>) {
+        self.module.records.add(Some(&self.module.name), record, audited);
     }
 
     fn activate(&self, config: &ModuleConfig) {

@@ -49,7 +49,8 @@ pub(crate) fn call_for(
     let arguments = if data == "null" { Bytes::new() } else { data.clone() };
 
     let mut call = Call::new(on.tool.as_str(), arguments);
-    call.audited = module.audit().begin(None, &call.arguments, headers);
+    call.trace_id = crate::records::trace_id(headers);
+    call.audited = module.audit().begin(None, &call.arguments);
     call.add_meta("mesh/event", event);
     if let Some(id) = cloud_events::id(|name| header::get(headers, name)).filter(|id| id.len() <= LONGEST_EVENT_ID) {
         call.add_meta("mesh/event-id", &id);

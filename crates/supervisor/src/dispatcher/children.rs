@@ -105,6 +105,7 @@ impl Dispatcher {
             match unsent {
                 Some(arguments) if request.attempts < MOST_ATTEMPTS => {
                     request.arguments = arguments;
+                    request.note_unsent();
                     to_place.push(request);
                 }
                 _ => self.finish(request, Err(FailureKind::Exited.with(cause))),

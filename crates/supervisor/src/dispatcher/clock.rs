@@ -4,6 +4,8 @@ use std::time::{Duration, Instant};
 
 pub(super) struct Clock {
     pub(super) arrived: Instant,
+    /// When it was handed to a child. Later rounds do not move this.
+    pub(super) sent: Option<Instant>,
     /// The module's timeout. Progress lengthens it.
     timeout: Duration,
     /// How far each progress notification moves the deadline.
@@ -31,7 +33,11 @@ impl Clock {
         callers_timeout: Option<Duration>,
         now: Instant,
     ) -> Self {
-        Self { arrived: now, timeout, extension: timeout, longest_timeout, callers_timeout, pause: None }
+        Self { arrived: now, sent: None, timeout, extension: timeout, longest_timeout, callers_timeout, pause: None }
+    }
+
+    pub(super) fn note_sent(&mut self, now: Instant) {
+        self.sent.get_or_insert(now.max(self.arrived));
     }
 
     /// The timeout that applies, for a message.

@@ -29,7 +29,7 @@ struct Inner {
 impl DispatcherHandle {
     pub(crate) fn new(shared: Arc<Shared>, config: Arc<ModuleConfig>) -> Arc<Self> {
         let host = shared.host.clone();
-        let dispatcher = Dispatcher::new(config, Box::new(move |seat| host.fence(seat)));
+        let dispatcher = Dispatcher::new(config, Box::new(move |seat| host.fence(seat)), Instant::now());
         let inner = Mutex::new(Inner { dispatcher, last_used: Instant::now(), awaiting_quiet: Vec::new() });
         Arc::new_cyclic(|this| Self { shared, inner, this: this.clone() })
     }
@@ -37,6 +37,7 @@ impl DispatcherHandle {
     /// Runs `operation`, and then does what follows from it with the lock released.
     pub(crate) fn with<T>(&self, operation: impl FnOnce(&mut Dispatcher) -> T) -> T {
         let mut inner = self.inner.lock();
+        inner.dispatcher.now = Instant::now();
         let result = operation(&mut inner.dispatcher);
         let outputs = inner.dispatcher.take_outputs();
         if outputs.is_empty() {
@@ -83,7 +84,7 @@ impl DispatcherHandle {
 
     /// Answers the caller, and makes the call's one record.
     fn answer(&self, finished: Finished, now: Instant) {
-        let Finished { tool, method, arrived, origin, audited, caller, outcome } = finished;
+        let Finished { tool, method, arrived, sent, origin, trace_id, audited, caller, outcome } = finished;
         let mut failure = match &outcome {
             Ok(answer) => answer.tool_error.clone().map(|message| (ErrorKind::ToolError, message)),
             Err(failure) => Some((failure.kind_on_bus(), failure.message.clone())),
@@ -93,14 +94,14 @@ impl DispatcherHandle {
         }
 
         let failure = failure.as_ref().map(|(kind, message)| (*kind, message.as_str()));
-        let record = CallRecord { origin: &origin, tool: &tool, method, duration: now - arrived, failure };
+        let duration = now - arrived;
+        let at_bundle = sent.map(|sent| now - sent);
+        let record = CallRecord { origin: &origin, tool: &tool, method, duration, at_bundle, trace_id, failure };
         self.shared.stats.lock().record(&record);
         if self.shared.outcomes.count(&record, arrived, now) {
             self.shared.wake_controller();
         }
-        if let Some(audited) = audited {
-            self.shared.host.audit(&record, *audited);
-        }
+        self.shared.host.record(&record, audited);
     }
 
     /// When a call was last answered, or [`DispatcherHandle::mark_used`] was called.

@@ -49,6 +49,7 @@ impl Dispatcher {
         match again.filter(|_| !request.was_refused && request.task.is_none() && self.refusal.is_none()) {
             Some(arguments) => {
                 request.was_refused = true;
+                request.note_unsent();
                 if request.method.is_none() {
                     request.arguments = arguments;
                 }

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use mesh_config::ModuleConfig;
 use mesh_mcp::json::Object;
 use mesh_mcp::{Arguments, Params, Shape};
-use mesh_protocol::{LogLevel, Method, Origin};
+use mesh_protocol::{LogLevel, Method, Origin, TraceId};
 use std::time::Instant;
 
 pub(crate) struct Request {
@@ -37,6 +37,7 @@ pub(crate) struct Request {
     pub(super) log_level: Option<LogLevel>,
     pub(super) accepts_input_required: bool,
     pub(super) origin: Origin,
+    trace_id: Option<TraceId>,
     pub(super) audited: Option<Box<Audited>>,
     pub(super) caller: Box<dyn Caller>,
     reports_progress: bool,
@@ -94,6 +95,7 @@ impl Request {
             log_level: call.log_level,
             accepts_input_required: call.accepts_input_required,
             origin: call.origin,
+            trace_id: call.trace_id,
             audited: call.audited,
             caller,
             reports_progress: call.progress,
@@ -125,17 +127,25 @@ impl Request {
         }
     }
 
+    /// It goes back to the queue, since the child that it was handed to never saw it.
+    pub(super) fn note_unsent(&mut self) {
+        if self.rounds == 0 {
+            self.clock.sent = None;
+        }
+    }
+
     pub(super) fn describe(&self, queued: bool, now: Instant) -> InFlight {
         InFlight {
             tool: self.tool.to_string(),
             age: now - self.clock.arrived,
             queued,
             caller: self.origin.name().to_owned(),
+            at_bundle: self.clock.sent.map(|sent| now - sent),
         }
     }
 
     pub(super) fn finish(self, outcome: Result<Answer, Failure>) -> Finished {
-        let Self { tool, method, clock, origin, audited, caller, .. } = self;
-        Finished { tool, method, arrived: clock.arrived, origin, audited, caller, outcome }
+        let Self { tool, method, clock, origin, trace_id, audited, caller, .. } = self;
+        Finished { tool, method, arrived: clock.arrived, sent: clock.sent, origin, trace_id, audited, caller, outcome }
     }
 }

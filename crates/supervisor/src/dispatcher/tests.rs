@@ -34,8 +34,11 @@ impl Rig {
         keys["command"] = json!("shop");
         let config = ModuleConfig::from_table("shop", keys, "mesh.toml".as_ref()).unwrap();
         let fence = |seat: &str| Some(if seat == "held" { Ok(7) } else { Err("not here".to_owned()) });
-        let mut rig =
-            Self { dispatcher: Dispatcher::new(config.into(), Box::new(fence)), now: Instant::now(), calls: 0 };
+        let mut rig = Self {
+            dispatcher: Dispatcher::new(config.into(), Box::new(fence), Instant::now()),
+            now: Instant::now(),
+            calls: 0,
+        };
         for child in 1..=children {
             rig.add_child(child);
         }
