@@ -16,11 +16,14 @@ pub(crate) fn literal(words: &[String]) -> anyhow::Result<Option<String>> {
         [word] if word.trim_start().starts_with(['{', '[']) => word.clone(),
         _ => return Ok(None),
     };
+    Ok(Some(object(&text).map_err(crate::usage)?.to_owned()))
+}
+
+/// The text without what surrounds it, if it is one JSON object.
+pub(crate) fn object(text: &str) -> Result<&str, String> {
     let text = text.trim_start_matches('\u{feff}').trim();
-    let value: &RawValue =
-        serde_json::from_str(text).map_err(|error| crate::usage(format!("the arguments are not JSON: {error}")))?;
-    anyhow::ensure!(value.get().starts_with('{'), crate::Usage("the arguments must be one JSON object".to_owned()));
-    Ok(Some(text.to_owned()))
+    serde_json::from_str::<&RawValue>(text).map_err(|error| format!("the arguments are not JSON: {error}"))?;
+    if text.starts_with('{') { Ok(text) } else { Err("the arguments must be one JSON object".to_owned()) }
 }
 
 /// `key=value` takes the type that the schema gives the key; `key:=json` is JSON whatever the schema says. A list is
@@ -42,11 +45,13 @@ pub(crate) fn typed(words: &[String], schema: Option<&Value>) -> Result<String, 
             (Some(_), _) => return Err(format!("{key} is given twice")),
         }
     }
-    let written = members.into_iter().map(|(key, member)| match member {
-        Member::Whole(value) => format!("{}:{value}", Value::from(key)),
-        Member::Items(items) => format!("{}:[{}]", Value::from(key), items.join(",")),
-    });
+    let written = members.into_iter().map(|(key, member)| format!("{}:{}", Value::from(key), member.into_json()));
     Ok(format!("{{{}}}", written.collect::<Vec<_>>().join(",")))
+}
+
+/// The JSON that the text of one `key=value` stands for.
+pub(crate) fn value(key: &str, text: &str, schema: &Value) -> Result<String, String> {
+    member(key, text, schema).map(Member::into_json)
 }
 
 /// A prompt's arguments, whose values are all strings. In JSON, any other value stands for its text.
@@ -93,6 +98,15 @@ enum Member {
     Items(Vec<String>),
 }
 
+impl Member {
+    fn into_json(self) -> String {
+        match self {
+            Self::Whole(value) => value,
+            Self::Items(items) => format!("[{}]", items.join(",")),
+        }
+    }
+}
+
 fn member(key: &str, text: &str, root: &Value) -> Result<Member, String> {
     if root["properties"].get(key).is_none() && root["additionalProperties"] == false {
         return Err(format!("the tool has no parameter {key}; it takes ({})", signature(Some(root))));
@@ -137,6 +151,10 @@ fn kind_of(text: &str) -> Option<&'static str> {
 }
 
 /// The types that a schema allows, each with the part of the schema that says so. Empty if it allows any.
+pub(crate) fn types<'a>(schema: &'a Value, root: &'a Value) -> Vec<(&'a str, &'a Value)> {
+    choices(schema, root, 0)
+}
+
 fn choices<'a>(schema: &'a Value, root: &'a Value, depth: usize) -> Vec<(&'a str, &'a Value)> {
     let listed = |key: &str| schema[key].as_array().into_iter().flatten();
     let mut found: Vec<_> =

@@ -1,7 +1,7 @@
-//! A module's resources, templates and prompts, as `ls` and `inspect` show them.
+//! A module's resources, templates and prompts, as `ls`, `inspect` and the console show them.
 
 use crate::output;
-use mesh_client::{Method, ModuleEntry, RpcError};
+use mesh_client::{Client, Error, Method, ModuleEntry, RpcError};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -31,11 +31,32 @@ pub(crate) fn is_unknown_method(error: Option<&RpcError>) -> bool {
     error.is_some_and(|error| error.code == i64::from(mesh_mcp::code::METHOD_NOT_FOUND))
 }
 
+/// Whether the module's capabilities have the list that this method gets.
+pub(crate) fn offers(entry: &ModuleEntry, method: Method) -> bool {
+    entry.capabilities.as_ref().is_some_and(|capabilities| !capabilities[method.family()].is_null())
+}
+
+/// All pages of a list, by way of the bus.
+pub(crate) async fn list(
+    client: &Client,
+    module: &str,
+    method: Method,
+    node: Option<&str>,
+) -> Result<Vec<Value>, String> {
+    match client.list_entries(module, method, node, mesh_client::Wanted::default()).await {
+        Ok(entries) => Ok(entries.iter().map(|entry| mesh_mcp::json::to_value(entry)).collect()),
+        Err(Error::Failed(failure)) if is_unknown_method(failure.rpc.as_deref()) => Ok(Vec::new()),
+        Err(error) => Err(error.to_string()),
+    }
+}
+
 impl Library {
     /// Asks for each list that the module's capabilities have. One that fails is logged, and left out.
     pub(crate) async fn gather(entry: &ModuleEntry, list: impl AsyncFn(Method) -> Result<Vec<Value>, String>) -> Self {
         let offered = async |method: Method| {
-            entry.capabilities.as_ref()?.get(method.family()).filter(|capability| !capability.is_null())?;
+            if !offers(entry, method) {
+                return None;
+            }
             let listed = list(method).await;
             if let Err(cause) = &listed {
                 tracing::warn!(target: "mesh", module = entry.name, "{} failed: {cause}", method.name());
@@ -76,15 +97,20 @@ fn resource(entry: &Value, address_key: &str) -> Vec<String> {
     lines
 }
 
-fn prompt(entry: &Value) -> Vec<String> {
-    let arguments = entry["arguments"].as_array().map(Vec::as_slice).unwrap_or_default();
-    let signature = arguments
-        .iter()
-        .map(|argument| format!("{}{}", name(argument), if argument["required"] == true { "" } else { "?" }));
+/// `who, tone?`
+pub(crate) fn prompt_signature(entry: &Value) -> String {
+    let mark = |argument: &Value| if argument["required"] == true { "" } else { "?" };
+    output::joined(arguments(entry).iter().map(|argument| format!("{}{}", name(argument), mark(argument))))
+}
 
-    let mut lines = vec![format!("{}({})", name(entry), output::joined(signature))];
+fn arguments(prompt: &Value) -> &[Value] {
+    prompt["arguments"].as_array().map(Vec::as_slice).unwrap_or_default()
+}
+
+fn prompt(entry: &Value) -> Vec<String> {
+    let mut lines = vec![format!("{}({})", name(entry), prompt_signature(entry))];
     lines.extend(summary(entry).map(|summary| format!("    {summary}")));
-    for argument in arguments {
+    for argument in arguments(entry) {
         lines.extend(summary(argument).map(|summary| format!("    {}: {summary}", name(argument))));
     }
     lines

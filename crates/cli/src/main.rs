@@ -2,19 +2,26 @@
 
 mod arguments;
 mod background;
+mod calls;
 mod commands;
+mod console;
 mod door;
 mod elicitation;
 mod exchange;
 mod form;
+mod letters;
 mod library;
 mod loaded;
 mod logging;
 mod mesh;
 mod output;
+mod rollback;
 mod rollout;
+mod seats;
 mod task;
 mod terminal;
+mod versions;
+mod warnings;
 
 use clap::Parser;
 use std::process::ExitCode;

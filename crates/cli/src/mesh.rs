@@ -1,7 +1,7 @@
 //! The flags that say which configuration, bus and node a command is about.
 
 use crate::loaded::Loaded;
-use mesh_client::Client;
+use mesh_client::{Address, Client};
 use mesh_config::{Config, ModuleConfig, Source};
 use mesh_runtime::LocalNode;
 use std::path::PathBuf;
@@ -73,6 +73,22 @@ impl Settings {
 
     pub(crate) async fn connect(&self) -> anyhow::Result<Client> {
         Ok(mesh_runtime::connect_as(&self.load()?, self.caller.as_deref()).await?)
+    }
+
+    /// The flags that take another command to the same mesh, under the same name. A bus's credentials are left out.
+    pub(crate) fn flags(&self) -> Vec<String> {
+        let whole = |path: &PathBuf| {
+            let path = mesh_config::expand_home(path);
+            std::path::absolute(&path).unwrap_or(path).display().to_string()
+        };
+        let bus = self.bus.as_ref().and_then(|urls| Address::parse(urls.split(',')).ok());
+        let values = [
+            ("--config", self.config.as_ref().map(whole)),
+            ("--bus", bus.map(|address| address.to_string().replace(", ", ","))),
+            ("--state-dir", self.state_dir.as_ref().map(whole)),
+            ("--as", self.caller.clone()),
+        ];
+        values.into_iter().filter_map(|(flag, value)| Some([flag.to_owned(), value?])).flatten().collect()
     }
 
     pub(crate) fn names_no_node(&self) -> bool {

@@ -41,17 +41,17 @@ pub struct RecentRequest {
 #[serde(default)]
 pub struct RecentAnswer {
     /// Oldest first.
-    pub calls: Vec<FinishedCall>,
+    pub calls: Vec<CallSummary>,
     /// The number of the latest call, whether or not it is among `calls`. Numbers also grow across restarts.
     pub last: u64,
     /// Whether calls that were asked for may have been forgotten, or were left out for `limit`.
     pub incomplete: bool,
 }
 
-/// A call that has been answered.
+/// One call, for an operator.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct FinishedCall {
+pub struct CallSummary {
     /// When it was answered, in RFC 3339.
     pub time: String,
     pub node: String,

@@ -1,6 +1,5 @@
 //! `mesh-tools events`
 
-mod fleet;
 mod settle;
 
 use super::{Outcome, verdict};

@@ -1,11 +1,10 @@
 //! `mesh-tools ls`
 
 use super::{Outcome, verdict};
-use crate::library::{Described, Library, is_unknown_method};
+use crate::library::{self, Described, Library};
 use crate::mesh::{Mesh, catalogues};
 use crate::output::{self, joined, seat_standing};
-use mesh_client::{Client, Error, Method, ModuleEntry};
-use serde_json::Value;
+use mesh_client::{Client, ModuleEntry};
 
 /// More tools than this in one row are only counted.
 const NAMED_TOOLS: usize = 5;
@@ -48,7 +47,8 @@ async fn show_module(client: &Client, entries: &[ModuleEntry], is_alone: bool, j
         }
 
         let node = (!is_alone).then_some(entry.node.as_str());
-        let library = Library::gather(entry, async |method| list(client, &entry.name, method, node).await).await;
+        let library =
+            Library::gather(entry, async |method| library::list(client, &entry.name, method, node).await).await;
         if !json {
             library.print()?;
         }
@@ -59,14 +59,6 @@ async fn show_module(client: &Client, entries: &[ModuleEntry], is_alone: bool, j
         output::print_json(&described)?;
     }
     Ok(())
-}
-
-async fn list(client: &Client, module: &str, method: Method, node: Option<&str>) -> Result<Vec<Value>, String> {
-    match client.list_entries(module, method, node, mesh_client::Wanted::default()).await {
-        Ok(entries) => Ok(entries.iter().map(|entry| mesh_mcp::json::to_value(entry)).collect()),
-        Err(Error::Failed(failure)) if is_unknown_method(failure.rpc.as_deref()) => Ok(Vec::new()),
-        Err(error) => Err(error.to_string()),
-    }
 }
 
 fn row(node: &str, module: &ModuleEntry) -> Vec<String> {

@@ -7,6 +7,7 @@ mod calls;
 mod can;
 mod check;
 mod config;
+mod console;
 mod events;
 mod health;
 mod inspect;
@@ -66,7 +67,9 @@ pub(crate) enum Command {
     Status(Mesh),
     /// Watch the mesh's nodes and modules live
     Top(top::Args),
-    /// Show a module's unanswered calls
+    /// Serve a web page that shows the mesh, and lets you try its tools
+    Console(console::Args),
+    /// Show calls: the unanswered, the recent, the failed or the slow
     Calls(calls::Args),
     /// Show a module's recent log, or that of the node which `mcp --start` runs
     Logs(logs::Args),
@@ -125,6 +128,7 @@ impl Command {
             Self::Seats(mesh) => seats::run(mesh).await,
             Self::Status(mesh) => status::run(mesh).await,
             Self::Top(args) => top::run(args).await,
+            Self::Console(args) => console::run(args).await,
             Self::Calls(args) => calls::run(args).await,
             Self::Logs(args) => logs::run(args).await,
             Self::Audit(args) => audit::run(args).await,

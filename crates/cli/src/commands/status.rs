@@ -5,7 +5,7 @@ use crate::mesh::Mesh;
 use crate::output::{self, age, joined};
 use bytesize::ByteSize;
 use mesh_client::operate::{ModuleStatus, NodeStatus};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 pub(super) async fn run(mesh: Mesh) -> Outcome {
     let client = mesh.settings.connect().await?;
@@ -13,8 +13,7 @@ pub(super) async fn run(mesh: Mesh) -> Outcome {
     for node in mesh.settings.nodes(&client, None).await? {
         nodes.push(client.node(&node).status().await?);
     }
-    warn_of_copies_without(&mut nodes, "access rules", |module| module.has_rules);
-    warn_of_copies_without(&mut nodes, "isolate", |module| module.isolate.is_some());
+    crate::warnings::compare_copies(&mut nodes);
 
     let rows = nodes.iter().flat_map(|node| node.modules.iter().map(|module| row(&node.node, module)));
     if mesh.json {
@@ -44,28 +43,6 @@ pub(super) async fn run(mesh: Mesh) -> Outcome {
         }
     }
     verdict(true)
-}
-
-/// A call goes to any copy of a module, so a `guard` holds only once every copy has it.
-fn warn_of_copies_without(nodes: &mut [NodeStatus], guard: &str, has_it: fn(&ModuleStatus) -> bool) {
-    let mut guarded_on = BTreeMap::new();
-    for node in &*nodes {
-        for module in node.modules.iter().filter(|module| has_it(module)) {
-            guarded_on.insert(module.name.clone(), node.node.clone());
-        }
-    }
-
-    for node in nodes {
-        let is_old = !node.features.iter().any(|feature| feature == mesh_protocol::CALLERS_FEATURE);
-        let remedy = if is_old { "upgrade this node" } else { "give it the same" };
-        for module in node.modules.iter_mut().filter(|module| !has_it(module)) {
-            if let Some(other) = guarded_on.get(&module.name) {
-                module
-                    .warnings
-                    .push(format!("this copy lacks the {guard} of that on {other}, and takes calls too: {remedy}"));
-            }
-        }
-    }
 }
 
 fn child_rows(node: &NodeStatus) -> Vec<Vec<String>> {

@@ -3,7 +3,7 @@
 //! There is one ring for each class of call: succeeded or failed, by how long it took. A call only ever replaces an
 //! older one of its own class, so a flood of fast successes leaves the failed and the slow calls where they are.
 
-use mesh_protocol::recent::{FinishedCall, RecentAnswer, RecentRequest, millis};
+use mesh_protocol::recent::{CallSummary, RecentAnswer, RecentRequest, millis};
 use mesh_protocol::{CallRecord, ErrorKind, TraceId, audit};
 use std::collections::VecDeque;
 use std::time::{Duration, SystemTime};
@@ -118,8 +118,8 @@ impl Ring {
 }
 
 impl Kept {
-    fn describe(&self, node: &str) -> FinishedCall {
-        FinishedCall {
+    fn describe(&self, node: &str) -> CallSummary {
+        CallSummary {
             time: crate::timestamp(self.time),
             node: node.to_owned(),
             module: self.texts.module.clone(),

@@ -1,7 +1,7 @@
 //! `mesh-tools events --dead` with `--retry` or `--drop`
 
-use super::fleet::Fleet;
 use crate::commands::{Outcome, verdict};
+use crate::letters::{self, Fleet};
 use crate::{mesh::Mesh, output, usage};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use mesh_client::{Client, DeadLetter, Event, LetterFilter, StoredLetter};
@@ -100,15 +100,7 @@ fn show(letter: &StoredLetter, outcome: &LetterOutcome, json: bool) -> anyhow::R
         return output::print_json(&Shown { time, module, event, id, dead, outcome });
     }
 
-    let words = match outcome {
-        LetterOutcome::Handled => "handled".to_owned(),
-        LetterOutcome::Dropped => "dropped".to_owned(),
-        LetterOutcome::Failed { error } => format!("failed again: {error}"),
-        LetterOutcome::Stays { error } => format!("stays: {error}"),
-        LetterOutcome::Gone => "gone: it has expired, or another command has retried or dropped it".to_owned(),
-        LetterOutcome::Unknown { error } => format!("unknown, so list the letters again: {error}"),
-        _ => format!("{outcome:?}"),
-    };
+    let words = letters::describe(outcome);
     let line = format!("{module}.{event}  id {id}  {}.{}  {words}", dead.module, dead.tool);
     Ok(output::print(output::plain(&line))?)
 }

@@ -16,7 +16,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 const BUSY_PATIENCE: Duration = Duration::from_secs(60);
 
 /// The nodes as they were when the command began.
-pub(super) struct Fleet<'a> {
+pub(crate) struct Fleet<'a> {
     client: &'a Client,
     nodes: Vec<Node>,
     /// Whether `--node` has left the others out.
@@ -49,7 +49,7 @@ impl Node {
 
 impl<'a> Fleet<'a> {
     /// It goes by each node's status, since access rules can keep a module out of the catalogue.
-    pub(super) async fn survey(client: &'a Client, settings: &Settings) -> anyhow::Result<Self> {
+    pub(crate) async fn survey(client: &'a Client, settings: &Settings) -> anyhow::Result<Self> {
         let names = settings.nodes(client, None).await?;
         let statuses = join_all(names.iter().map(async |name| client.node(name).status().await)).await;
 
@@ -66,7 +66,7 @@ impl<'a> Fleet<'a> {
     }
 
     /// Tries node after node, until one has acted or may have.
-    pub(super) async fn settle(&self, action: LetterAction, letter: &StoredLetter) -> LetterOutcome {
+    pub(crate) async fn settle(&self, action: LetterAction, letter: &StoredLetter) -> LetterOutcome {
         let module = &letter.record.module;
         let mut refusals = Vec::new();
 
@@ -123,5 +123,18 @@ impl<'a> Fleet<'a> {
             sleep(pause).await;
             pause = (pause * 2).min(LONGEST_PAUSE);
         }
+    }
+}
+
+/// What has become of a letter, for a person.
+pub(crate) fn describe(outcome: &LetterOutcome) -> String {
+    match outcome {
+        LetterOutcome::Handled => "handled".to_owned(),
+        LetterOutcome::Dropped => "dropped".to_owned(),
+        LetterOutcome::Failed { error } => format!("failed again: {error}"),
+        LetterOutcome::Stays { error } => format!("stays: {error}"),
+        LetterOutcome::Gone => "gone: it has expired, or another command has retried or dropped it".to_owned(),
+        LetterOutcome::Unknown { error } => format!("unknown, so list the letters again: {error}"),
+        _ => format!("{outcome:?}"),
     }
 }

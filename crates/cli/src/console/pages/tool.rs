@@ -1,0 +1,153 @@
+//! One tool: what it takes, a form to try it, and how the call goes.
+
+use super::layout::Page;
+use super::parts::{card, cut, heading_under, nothing, prose, table, text};
+use super::result;
+use crate::console::jobs::Job;
+use crate::console::paths;
+use crate::console::request::{Fields, Refusal, Request};
+use crate::console::schema_form::{self, Control, Field};
+use crate::console::tool_call::ListedTool;
+use maud::{Markup, html};
+use mesh_mcp::json;
+
+/// MCP's annotations, and the word for each that is true.
+const HINTS: [(&str, &str); 3] =
+    [("readOnlyHint", "read-only"), ("destructiveHint", "destructive"), ("idempotentHint", "idempotent")];
+
+pub(in crate::console) async fn page(request: &Request, module: &str) -> Result<Page, Refusal> {
+    let name = request.query.get("name");
+    let title = format!("{module}.{name}");
+    let job = request.job(&paths::tool(module, name));
+    let outcome = html! { @if let Some(job) = job.as_ref().filter(|_| request.wants("job")) { (result::card(request, &title, job)) } };
+    if !request.wants_all() {
+        return Ok(Page::under_module(title, outcome));
+    }
+
+    let tool = match ListedTool::find(request, module).await {
+        Ok(tool) => tool,
+        // The call's outcome is worth showing even if the tool is gone by now.
+        Err(refusal) if job.is_some() => {
+            let body = html! { (heading_under(module, name)) (nothing(&refusal.message)) (outcome) };
+            return Ok(Page::under_module(title, body));
+        }
+        Err(refusal) => return Err(refusal),
+    };
+
+    let annotations = tool.entry.annotations.clone().unwrap_or_default();
+    let body = html! {
+        (heading_under(module, name))
+        p.hints {
+            @if let Some(title) = &tool.entry.title { span { (text(title)) } }
+            @for (hint, word) in HINTS { @if annotations[hint] == true { span.tag { (word) } } }
+        }
+        @if let Some(description) = &tool.entry.description { (prose(description)) }
+        div.columns {
+            div {
+                @if request.console.is_read_only {
+                    (card("Parameters", parameters(&tool)))
+                } @else {
+                    (form(request, &tool, job.as_deref()))
+                }
+                details.card {
+                    summary { "Schema" }
+                    (result::json_block(&tool.schema().to_string()))
+                }
+            }
+            div { (outcome) }
+        }
+    };
+    Ok(Page::under_module(title, body))
+}
+
+fn parameters(tool: &ListedTool) -> Markup {
+    let fields = schema_form::fields(tool.schema());
+    if fields.is_empty() {
+        return nothing("Its schema names none.");
+    }
+    let rows = html! {
+        @for field in &fields {
+            tr {
+                th.name scope="row" { (text(field.key)) }
+                td { (facts(field)) }
+                td { (text(field.schema["description"].as_str().unwrap_or_default())) }
+            }
+        }
+    };
+    table("Parameters", &["Name", "Type", "Description"], rows)
+}
+
+fn facts(field: &Field<'_>) -> String {
+    text(&format!("{}{}", field.type_name, if field.is_required { ", required" } else { "" }))
+}
+
+/// It is filled in as it was for the `job`, so that the call can be changed and made again.
+fn form(request: &Request, tool: &ListedTool, job: Option<&Job>) -> Markup {
+    let path = paths::tool(&tool.module, &tool.name);
+    let typed = job.map(|job| job.form.clone()).unwrap_or_default();
+    let is_json = request.query.get("mode") == "json";
+    let fields = schema_form::fields(tool.schema());
+    let nodes = request.nodes_to_change(&tool.module).unwrap_or_default();
+
+    let id = job.map(|job| job.id.to_string()).unwrap_or_default();
+    let tab = |mode, label| {
+        let is_current = (mode == "json") == is_json;
+        let link = paths::with_query(&path, &[("job", &id), ("mode", mode)]);
+        html! { a href=(link) aria-current=[is_current.then_some("page")] { (label) } }
+    };
+
+    html! {
+        form.card.arguments method="post" action=(path) {
+            div.title { h2 { "Arguments" } nav.tabs aria-label="How to enter them" { (tab("", "Form")) (tab("json", "JSON")) } }
+            @if is_json {
+                @let arguments = job.and_then(|job| job.arguments.get()).filter(|_| typed.get("mode") != "json");
+                input type="hidden" name="mode" value="json";
+                label for="json" { "One JSON object" }
+                textarea #json name="json" rows="10" spellcheck="false" placeholder="{}" {
+                    "\n" (arguments.map_or(typed.get("json"), String::as_str))
+                }
+            } @else if fields.is_empty() {
+                p.muted { "Its schema names no parameter. To send some anyway, use JSON." }
+            } @else {
+                @for field in &fields { (control(field, &typed)) }
+            }
+
+            @if nodes.len() > 1 {
+                label for="node" { "Node" }
+                select #node name="node" {
+                    option value="" { "any" }
+                    @for node in &nodes { option value=(node) selected[node == typed.get("node")] { (text(node)) } }
+                }
+            }
+            div.buttons {
+                button.primary { "Call" }
+                button name="action" value="command" { "Show as a command" }
+                span.muted { "Ctrl+Enter calls" }
+            }
+        }
+    }
+}
+
+fn control(field: &Field<'_>, typed: &Fields) -> Markup {
+    let (name, value) = (&field.name, typed.get(&field.name));
+    let default = field.schema.get("default").map(|default| cut(&json::display(&default.to_string()), 80));
+    let default = default.map(|default| format!("default: {default}"));
+    let description = field.schema["description"].as_str().or(field.schema["title"].as_str());
+    let about = description.map(|_| format!("about-{name}"));
+
+    html! {
+        label for=(name) { span.name { (text(field.key)) } " " span.muted { (facts(field)) } }
+        @match &field.control {
+            Control::Choice(values) => select id=(name) name=(name) required[field.is_required] aria-describedby=[&about] {
+                option value="" { (default.as_deref().unwrap_or("not set")) }
+                @for choice in values { option value=(choice) selected[choice == value] { (text(&json::display(choice))) } }
+            },
+            Control::Number => input id=(name) name=(name) value=(value) required[field.is_required]
+                placeholder=[&default] aria-describedby=[&about] autocomplete="off";,
+            // A browser drops the first line end of a text area, so one is put there for it to drop.
+            Control::Text | Control::Json => textarea id=(name) name=(name) rows="1" spellcheck="false"
+                placeholder=[&default] aria-describedby=[&about] { "\n" (value) },
+        }
+        @if let Some(description) = description { div.muted id=[&about] { (prose(description)) } }
+    }
+}

@@ -1,0 +1,99 @@
+//! What a page is given, and how it refuses.
+
+use super::jobs::Job;
+use super::snapshot::{ModuleCopy, Snapshot};
+use super::state::Console;
+use axum::http::StatusCode;
+use mesh_client::Client;
+use std::rc::Rc;
+
+/// A request that has passed the guard.
+#[derive(Clone)]
+pub(super) struct Request {
+    pub(super) console: Rc<Console>,
+    pub(super) snapshot: Rc<Snapshot>,
+    pub(super) query: Fields,
+    pub(super) form: Fields,
+    /// If the script is refreshing a page: the ids of the parts that it wants, with spaces between.
+    pub(super) refresh: Option<String>,
+}
+
+impl Request {
+    /// Whether the whole page is wanted, with the parts that are not live.
+    pub(super) fn wants_all(&self) -> bool {
+        self.refresh.is_none()
+    }
+
+    pub(super) fn wants(&self, part: &str) -> bool {
+        self.refresh.as_ref().is_none_or(|ids| ids.split(' ').any(|id| id == part))
+    }
+
+    /// Or why the bus cannot be used.
+    pub(super) fn client(&self) -> Result<Client, String> {
+        match &self.snapshot.bus_problem {
+            Some(problem) => Err(problem.clone()),
+            None => self.console.client(),
+        }
+    }
+
+    /// The node that a call is to go to, if it is not left to the bus.
+    pub(super) fn node_of<'a>(&'a self, job: &'a Job) -> Option<&'a str> {
+        self.console.settings.node.as_deref().or(Some(job.form.get("node")).filter(|node| !node.is_empty()))
+    }
+
+    /// Never empty.
+    pub(super) fn copies(&self, module: &str) -> Result<Vec<ModuleCopy<'_>>, Refusal> {
+        let copies = self.snapshot.copies_of(module);
+        if !copies.is_empty() {
+            return Ok(copies);
+        }
+        self.client().map_err(Refusal::unavailable)?;
+        Err(Refusal::not_found(format!("No node serves the module {module:.64}.")))
+    }
+
+    /// The nodes that a restart or a rollback of a module goes through.
+    pub(super) fn nodes_to_change(&self, module: &str) -> Result<Vec<String>, Refusal> {
+        Ok(self.copies(module)?.iter().map(|copy| copy.node.name().to_owned()).collect())
+    }
+
+    /// The job that the query names, if it is about this subject and is still kept.
+    pub(super) fn job(&self, subject: &str) -> Option<Rc<Job>> {
+        self.console.jobs.get(self.query.get("job").parse().ok()?).filter(|job| job.subject == subject)
+    }
+}
+
+/// A query, or a submitted form.
+#[derive(Default, Clone, PartialEq)]
+pub(super) struct Fields(Vec<(String, String)>);
+
+impl Fields {
+    pub(super) fn parse(encoded: &[u8]) -> Self {
+        Self(url::form_urlencoded::parse(encoded).into_owned().collect())
+    }
+
+    /// Empty if there is no such field.
+    pub(super) fn get(&self, name: &str) -> &str {
+        self.0.iter().find(|(own, _)| own == name).map_or("", |(_, value)| value)
+    }
+}
+
+/// Why a request gets no page.
+pub(super) struct Refusal {
+    pub(super) status: StatusCode,
+    pub(super) message: String,
+}
+
+impl Refusal {
+    pub(super) fn new(status: StatusCode, message: impl ToString) -> Self {
+        Self { status, message: message.to_string() }
+    }
+
+    pub(super) fn not_found(message: impl ToString) -> Self {
+        Self::new(StatusCode::NOT_FOUND, message)
+    }
+
+    /// The mesh has not given what the page needs.
+    pub(super) fn unavailable(cause: impl std::fmt::Display) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, format!("{cause:#}"))
+    }
+}
