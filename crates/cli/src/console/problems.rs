@@ -20,11 +20,13 @@ pub(super) struct Problem {
     pub(super) cause: Option<String>,
     /// In RFC 3339.
     pub(super) time: Option<String>,
+    /// Whether the causes are those of its module's failed calls.
+    pub(super) is_of_calls: bool,
 }
 
 impl Problem {
     fn new(severity: Severity, what: String, cause: Option<String>) -> Self {
-        Self { severity, module: None, what, cause, time: None }
+        Self { severity, module: None, what, cause, time: None, is_of_calls: false }
     }
 
     fn of(mut self, module: &str) -> Self {
@@ -103,7 +105,7 @@ pub(super) fn of_module(name: &str, copies: &[ModuleCopy<'_>], history: &History
     if lately.errors > 0 {
         let severity = if lately.errors * 2 > lately.calls { Severity::Error } else { Severity::Warning };
         let what = format!("failed {} of {} calls in the last {LATELY:?}", lately.errors, lately.calls);
-        problems.push(Problem::new(severity, what, None));
+        problems.push(Problem { is_of_calls: true, ..Problem::new(severity, what, None) });
     }
 
     problems.sort_by_key(|problem| problem.severity);

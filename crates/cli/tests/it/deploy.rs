@@ -1,7 +1,8 @@
 //! The files under deploy/ agree with systemd and with the product.
 
+use crate::observing::get;
 use crate::{BINARY, assert_says, shop, site};
-use mesh_testkit::{Port, Running, json, repository};
+use mesh_testkit::{Bus, Port, Running, Value, eventually, json, repository, tool};
 use std::io::{Read, Write};
 
 fn shipped(name: &str) -> String {
@@ -66,4 +67,48 @@ async fn the_alerts_use_only_metrics_that_a_node_has() {
     for name in used {
         assert!(metrics.lines().any(|line| line.split(apart).next() == Some(name)), "no node has {name}");
     }
+}
+
+#[tokio::test]
+async fn prometheus_has_data_for_every_query_of_the_dashboard() {
+    let (metrics, api) = (Port::free(), Port::free());
+    let site = site();
+    site.install("shop", &[]);
+    let toml = format!("[modules.shop]\ncommand = './shop'\n[http]\nlisten = '127.0.0.1:{}'", metrics.number());
+    let bus = Bus::start().await;
+    let node = site.on(&bus).serve(&toml).await;
+
+    let target = format!("static_configs: [{{targets: ['127.0.0.1:{}']}}]", metrics.number());
+    node.site.write("prometheus.yml", format!("scrape_configs: [{{job_name: a, scrape_interval: 1s, {target}}}]"));
+    let mut command = node.site.program(tool("prometheus"));
+    command.args(["--config.file=prometheus.yml", "--storage.tsdb.path=data"]);
+    let prometheus = Running::spawn(command.arg(format!("--web.listen-address=127.0.0.1:{}", api.number())));
+    prometheus.await_log("Server is ready").await;
+
+    let query = |expression: &str| {
+        let variables = [("$instance", ".*"), ("$module", ".*"), ("$__rate_interval", "1m"), ("$__range", "1h")];
+        let expression = variables.iter().fold(expression.to_owned(), |text, (name, value)| text.replace(name, value));
+        let encoded: String = url::form_urlencoded::byte_serialize(expression.as_bytes()).collect();
+        let response = get(api.number(), &format!("/api/v1/query?query={encoded}"));
+        let answer: Value = serde_json::from_str(response.split_once("\r\n\r\n").unwrap().1).unwrap();
+        assert_eq!(answer["status"], "success", "{expression}: {answer}");
+        answer["data"]["result"][0]["value"][1].as_str().is_some_and(|value| value != "NaN")
+    };
+
+    // Rates need a sample from before what they count.
+    node.call("shop.crash", json!({})).await.failure("exited");
+    eventually("it is scraped", async || query("mesh_exits_total == 1")).await;
+    node.call("shop.crash", json!({})).await.failure("exited");
+    node.site.install("shop", &["--version", "2"]);
+    node.site.cli(&["restart", "shop"]).await.ok();
+    node.site.cli(&["rollback", "shop"]).await.ok();
+
+    let dashboard: Value = serde_json::from_str(&shipped("grafana-dashboard.json")).unwrap();
+    for panel in dashboard["panels"].as_array().unwrap() {
+        for target in panel["targets"].as_array().unwrap() {
+            let expression = target["expr"].as_str().unwrap();
+            eventually(&format!("there is data for {expression}"), async || query(expression)).await;
+        }
+    }
+    assert!(!query("mesh_no_such_metric"));
 }

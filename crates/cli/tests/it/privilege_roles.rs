@@ -8,7 +8,7 @@ use mesh_testkit::{Bus, BusOptions, Caller, Node, Signal, Site, eventually, json
 
 const ROLES: [&str; 4] = ["node", "caller", "operator", "module_bank"];
 
-fn every_feature(events: &str) -> String {
+pub(crate) fn every_feature(events: &str) -> String {
     let verbs = ["--tool", "mailer.send", "--tool", "scheduler.tick"];
     let shop = module("shop", &verbs, "seats = ['mailer']\nexclusive_seats = ['scheduler']\npublish = ['order.>']");
     let bank = module("bank", &[], "bus = { user = 'module_bank', password = 'p' }");
@@ -28,7 +28,7 @@ async fn with_roles(roles: &str) -> Bus {
 }
 
 /// A server with the printed roles, and a node that the test reaches as a caller.
-async fn guarded(toml: &str) -> (Bus, Node) {
+pub(crate) async fn guarded(toml: &str) -> (Bus, Node) {
     let site = site();
     let roles = site.cli(&["config", "permissions", "--config", &site.configure(toml)]).await.ok();
     let bus = with_roles(&roles).await;
@@ -37,7 +37,7 @@ async fn guarded(toml: &str) -> (Bus, Node) {
     (bus, node)
 }
 
-fn acting_as(bus: &Bus, role: &str) -> Site {
+pub(crate) fn acting_as(bus: &Bus, role: &str) -> Site {
     site().on_url(&url(bus, role))
 }
 

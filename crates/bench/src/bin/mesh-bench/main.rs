@@ -1,6 +1,7 @@
 //! `mesh-bench [PART…]` prints the project's figures as Markdown. It runs the programs beside it, and `nats-server` from
 //! `PATH`, on loopback. A wrong, failed or missing reply ends the run.
 
+mod console;
 mod floor;
 mod gateway;
 mod load;
@@ -13,7 +14,7 @@ mod team;
 
 type Part = (&'static str, fn(&rig::Rig));
 
-const PARTS: [Part; 14] = [
+const PARTS: [Part; 15] = [
     ("floor", floor::compare),
     ("growth", floor::growth),
     ("gateway", gateway::run),
@@ -23,6 +24,7 @@ const PARTS: [Part; 14] = [
     ("callers", team::callers),
     ("probation", probation::run),
     ("modules", scale::modules),
+    ("console", console::run),
     ("replicas", scale::replicas),
     ("crashes", scale::crashes),
     ("flood", scale::flood),

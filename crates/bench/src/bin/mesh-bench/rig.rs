@@ -4,6 +4,7 @@ use crate::load::Caller;
 use rustix::process::{Pid, Signal};
 use serde_json::{Value, json};
 use std::fs;
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::{Mutex, PoisonError};
@@ -30,8 +31,12 @@ impl Drop for Program {
 
 impl Program {
     fn start(program: impl AsRef<Path>, args: &[&str]) -> Self {
+        Self::start_with(program, args, Stdio::null())
+    }
+
+    fn start_with(program: impl AsRef<Path>, args: &[&str], stdout: Stdio) -> Self {
         let mut command = Command::new(program.as_ref());
-        command.args(args).env_remove("NATS_URL").stdout(Stdio::null()).stderr(Stdio::null());
+        command.args(args).env_remove("NATS_URL").stdout(stdout).stderr(Stdio::null());
         let started = Self(command.spawn().unwrap_or_else(|error| panic!("{}: {error}", program.as_ref().display())));
         RUNNING.lock().unwrap_or_else(PoisonError::into_inner).push(Pid::from_child(&started.0));
         started
@@ -183,6 +188,14 @@ impl Rig {
         let (port, url) = (free_port(), format!("nats://127.0.0.1:{}", self.port));
         let args = ["mcp", "--bus", &url, "--http", &port.to_string()];
         (Program::start(beside("mesh-tools"), &[&args, flags].concat()), port)
+    }
+
+    /// A console, and the address that lets a browser in.
+    pub(crate) fn console(&self) -> (Program, String) {
+        let args = ["console", "--bus", &format!("nats://127.0.0.1:{}", self.port)];
+        let mut console = Program::start_with(beside("mesh-tools"), &args, Stdio::piped());
+        let url = BufReader::new(console.0.stdout.take().expect("a pipe")).lines().next();
+        (console, url.and_then(Result::ok).expect("its address"))
     }
 
     /// `bench-server`, and the loopback port that it listens on.

@@ -46,6 +46,9 @@ pub(in crate::console) async fn page(request: &Request, name: &str) -> Result<Pa
             div.title {
                 h1 { (text(name)) }
                 @if let Some(worst) = copies.iter().min_by_key(|copy| copy.rank()) { (parts::state_of(worst)) }
+                nav.jumps aria-label="On this page" {
+                    a href="#description" { "Tools" } a href="#calls" { "Calls" } a href="#log" { "Log" }
+                }
                 div.actions {
                     @if may_change {
                         a.button href=(paths::under_module(name, "restart")) { "Restart…" }

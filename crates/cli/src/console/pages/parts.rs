@@ -130,6 +130,9 @@ pub(super) fn problem_list(problems: &[Problem]) -> Markup {
                         p {
                             @if let Some(module) = &problem.module { (module_link(module)) " " }
                             (text(&problem.what))
+                            @if let Some(module) = problem.module.as_ref().filter(|_| problem.is_of_calls) {
+                                ": " a href=(paths::with_query("/calls", &[("module", module), ("failed", "1")])) { "see why" }
+                            }
                             @if let Some(when) = &problem.time { span.muted { " at " (time(when)) " UTC" } }
                         }
                         @if let Some(cause) = &problem.cause { p.cause { (text(cause)) } }

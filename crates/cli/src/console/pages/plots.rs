@@ -57,7 +57,11 @@ fn plot(title: &str, headline: &str, series: &Series, lines: &[Line], label: fn(
                 svg viewBox={ "0 0 " (WIDTH) " " (HEIGHT) } preserveAspectRatio="none" role="img"
                     aria-label={ (title) " over " (minutes) " min; the peak is " (label(peak)) } {
                     path.grid d={ "M0 0H" (WIDTH) "M0 " (HEIGHT / 2.0) "H" (WIDTH) "M0 " (HEIGHT) "H" (WIDTH) } {}
-                    @for line in lines { path.line.(line.class) d=(path(series, line, minutes * 60.0, top)) {} }
+                    @for line in lines {
+                        @let (strokes, dots) = draw(series, line, minutes * 60.0, top);
+                        path.line.(line.class) d=(strokes) {}
+                        path.dots.(line.class) d=(dots) {}
+                    }
                 }
             }
             div.axis {
@@ -69,26 +73,23 @@ fn plot(title: &str, headline: &str, series: &Series, lines: &[Line], label: fn(
     }
 }
 
-/// `seconds` is the age at the left edge, and `top` the value at the upper one.
-fn path(series: &Series, line: &Line, seconds: f64, top: f64) -> String {
-    let mut path = String::new();
-    let mut previous_age = None::<Duration>;
-    for (age, traffic) in series {
-        let Some(value) = (line.value)(traffic) else {
-            previous_age = None;
-            continue;
-        };
+/// The path of the line, and that of a dot for each sample that has no neighbour. `seconds` is the age at the left
+/// edge, and `top` the value at the upper one.
+fn draw(series: &Series, line: &Line, seconds: f64, top: f64) -> (String, String) {
+    let samples: Vec<_> = series.iter().map(|(age, traffic)| (*age, (line.value)(traffic))).collect();
+    let (mut strokes, mut dots) = (String::new(), String::new());
 
-        let (x, y) = (WIDTH * (1.0 - age.as_secs_f64() / seconds), HEIGHT * (1.0 - value / top));
-        if previous_age.is_some_and(|previous| previous.saturating_sub(*age) <= LONGEST_STEP) {
-            path += &format!("L{x:.1} {y:.1}");
-        } else {
-            // A line of no length shows as a dot, so a lone sample can be seen.
-            path += &format!("M{x:.1} {y:.1}h0");
+    for run in samples.chunk_by(|a, b| a.1.is_some() == b.1.is_some() && a.0.saturating_sub(b.0) <= LONGEST_STEP) {
+        let point = |(age, value): &(Duration, Option<f64>)| {
+            Some(format!("{:.1} {:.1}", WIDTH * (1.0 - age.as_secs_f64() / seconds), HEIGHT * (1.0 - (*value)? / top)))
+        };
+        match &run.iter().filter_map(point).collect::<Vec<_>>()[..] {
+            [] => {}
+            [only] => dots += &format!("M{only}h0"),
+            points => strokes += &format!("M{}", points.join("L")),
         }
-        previous_age = Some(*age);
     }
-    path
+    (strokes, dots)
 }
 
 /// The least of 1, 2, 5, 10, 20 and so on that is not below the value.
@@ -115,6 +116,6 @@ mod tests {
         };
         let line = Line { class: "", name: "", value: |traffic| Some(traffic.rate) };
         let series = [sample(60, 0.0), sample(58, 5.0), sample(0, 10.0)];
-        assert_eq!(path(&series, &line, 60.0, 10.0), "M0.0 100.0h0L10.0 50.0M300.0 0.0h0");
+        assert_eq!(draw(&series, &line, 60.0, 10.0), ("M0.0 100.0L10.0 50.0".to_owned(), "M300.0 0.0h0".to_owned()));
     }
 }

@@ -50,6 +50,21 @@ async fn the_commands_of_one_version_call_a_node_of_the_other() {
 
 #[tokio::test]
 #[ignore = "needs the released binary: ./dev compat"]
+async fn recent_calls_come_from_the_new_nodes_and_an_old_one_is_named() {
+    let (release, bus) = (Release::chosen(), jetstream().await);
+    let _old = fleet(&release.old_site(), &bus, "alpha").await;
+    let new = fleet(&release.new_site(), &bus, "beta").await;
+    new.site.cli(&words("call --node beta shop.who")).await.ok();
+    let _held = new.site.spawn(&words("call --node alpha shop.hold {}"));
+
+    let recent = new.site.cli(&words("calls --recent")).await;
+    assert_says(recent.failed(1), &["alpha is left out", "upgrade it"]);
+    assert_says(&recent.stdout, &["shop.who"]);
+    eventually("the open call is listed", async || new.site.cli(&["calls"]).await.ok().contains("shop.hold")).await;
+}
+
+#[tokio::test]
+#[ignore = "needs the released binary: ./dev compat"]
 async fn the_commands_of_one_version_operate_a_node_of_the_other() {
     for [serving, operating] in both_ways() {
         let bus = jetstream().await;
