@@ -84,7 +84,7 @@ async fn admit(console: &Rc<Console>, guard: &Guard, request: hyper::Request<Inc
         return Ok(([(header::SET_COOKIE, cookie)], Redirect::to("/")).into_response());
     }
     if !guard.has_session(&head.headers) {
-        let why = "Open the address that `mesh-tools console` printed. It works once, so if it has been used, start \
+        let why = "Open the address that the console printed. It works once, so if it has been used, start \
                    the console again to get a new one.";
         return Err(Refusal::new(StatusCode::UNAUTHORIZED, why));
     }
@@ -93,7 +93,7 @@ async fn admit(console: &Rc<Console>, guard: &Guard, request: hyper::Request<Inc
     }
 
     let form = axum::body::to_bytes(Body::new(body), LARGEST_FORM).await.map_err(|_| {
-        Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, "A form may have 8 MiB. `mesh-tools call` takes larger arguments.")
+        Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, "A form may have 8 MiB. The command takes larger arguments.")
     })?;
     let request = Request {
         console: console.clone(),

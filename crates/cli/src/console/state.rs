@@ -59,7 +59,7 @@ impl Console {
     pub(super) fn client(&self) -> Result<Client, String> {
         let client = self.connection.borrow().clone()?;
         if client.nats().connection_state() != async_nats::connection::State::Connected {
-            return Err("the connection to the bus is lost".to_owned());
+            return Err("the connection to the bus has broken".to_owned());
         }
         Ok(client)
     }

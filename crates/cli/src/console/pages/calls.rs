@@ -1,7 +1,7 @@
 //! Calls across the mesh: those that are open, and then the latest that have finished.
 
 use super::layout::Page;
-use super::parts::{self, badge, latency, nothing, notice, table, text};
+use super::parts::{self, badge, latency, nothing, table, text};
 use crate::calls::{self, PlacedCall, QUEUED, RUNNING};
 use crate::console::paths;
 use crate::console::request::Request;
@@ -73,7 +73,7 @@ pub(super) async fn list(request: &Request, nodes: &[&Node], filter: CallFilter,
     let columns = ["Time (UTC)", "Call", "Outcome", "#Queue", "#Bundle", "Caller", "Node", "Trace"];
     let rows = open.iter().take(limit).chain(finished.iter().rev());
     html! {
-        div { @for (node, error) in failures { (notice("warning", &format!("{node} is left out:"), &error.to_string())) } }
+        div { @for (node, error) in failures { (parts::left_out(node, error)) } }
         @if open.is_empty() && finished.is_empty() {
             (nothing("The nodes remember no such call."))
         } @else {
@@ -102,12 +102,13 @@ fn row(call: &CallSummary) -> Markup {
         tr {
             td.tight { @if call.time.is_empty() { "now" } @else { (parts::time(&call.time)) } }
             td.wide {
-                a.name href=[(!call.module.is_empty()).then(|| paths::module(&call.module))] { (text(&calls::name(call))) }
+                @let link = (!call.module.is_empty()).then(|| paths::module(&call.module));
+                a.name href=[link] { (text(&calls::name(call))) }
                 @if let Some(error) = &call.error { p.cause { (text(error)) } }
             }
             td { (badge(tone, &call.outcome)) }
-            td.number { (latency(Some(call.queue_ms))) }
-            td.number { (latency(call.bundle_ms)) }
+            td.number data-label="queue" { (latency(Some(call.queue_ms))) }
+            td.number data-label="bundle" { (latency(call.bundle_ms)) }
             td { (text(&call.caller)) }
             td { (text(&call.node)) }
             td { @if let Some(id) = &call.trace_id { code.id title=(id) { (text(id)) } } }

@@ -17,7 +17,7 @@ pub(in crate::console) fn restart(request: &Request, name: &str) -> Result<Page,
 
     let nodes = request.nodes_to_change(name)?;
     let explanation = html! {
-        p { "This replaces its children on " strong { (text(&joined(&nodes))) } ". Calls that are under way are not lost." }
+        p { "This replaces its children on " strong { (text(&joined(&nodes))) } ". No call is lost." }
         @if nodes.len() > 1 {
             p { "It goes one node at a time, waits for a new version's probation, and stops at the first failure." }
         }

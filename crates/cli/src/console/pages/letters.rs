@@ -46,9 +46,7 @@ async fn list(request: &Request) -> Markup {
     }
     html! {
         (table("Dead letters", &columns, html! { @for row in rows.iter().take(MOST_ROWS) { (row) } }))
-        @if rows.len() > MOST_ROWS {
-            (nothing(&format!("These are the oldest {MOST_ROWS}. `mesh-tools events --dead` lists and retries them all.")))
-        }
+        @if rows.len() > MOST_ROWS { (parts::rest_by("mesh-tools events --dead")) }
     }
 }
 

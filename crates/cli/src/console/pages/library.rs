@@ -76,7 +76,7 @@ fn list(title: &str, method: Method, entries: &[Value]) -> Markup {
     };
     html! {
         div.limited { (table(title, &columns, rows)) }
-        @if entries.len() > MOST_ROWS { (parts::nothing(&format!("`mesh-tools ls` shows all {}.", entries.len()))) }
+        @if entries.len() > MOST_ROWS { (parts::rest_by("mesh-tools ls MODULE")) }
     }
 }
 

@@ -1,12 +1,12 @@
 //! One module: how each copy is doing, what it offers, its versions, its calls and its log.
 
 use super::layout::Page;
-use super::parts::{self, card, nothing, notice, prose, summary, table, text};
+use super::parts::{self, card, nothing, prose, summary, table, text};
 use super::{calls, library, plots};
 use crate::console::request::{Refusal, Request};
 use crate::console::snapshot::{ModuleCopy, Node};
 use crate::console::{paths, problems, tool_call};
-use crate::output::{age, joined, to_the_second};
+use crate::output::{age, joined};
 use bytesize::ByteSize;
 use futures_util::future::join_all;
 use maud::{Markup, html};
@@ -92,7 +92,9 @@ fn children(copies: &[ModuleCopy<'_>]) -> Markup {
                 td { (parts::state_of(copy)) }
                 td {
                     (text(&joined(&status.version)))
-                    @if let Some(end) = &status.probation_ends { p.muted { "on probation until " (to_the_second(end)) } }
+                    @if let Some(end) = &status.probation_ends {
+                        p.muted { "on probation until " (parts::time(end)) " UTC" }
+                    }
                 }
                 td { (joined(status.pids.iter().filter(is_shared))) }
                 td.number { (joined(status.uptime_ms.map(age))) }
@@ -136,7 +138,9 @@ fn last_words(copies: &[ModuleCopy<'_>]) -> Markup {
             @if let Some(cause) = &copy.status.last_cause {
                 h3 {
                     "Last words on " (text(copy.node.name()))
-                    @if let Some(when) = &copy.status.last_cause_time { span.muted { " at " (parts::time(when)) " UTC" } }
+                    @if let Some(when) = &copy.status.last_cause_time {
+                        span.muted { " at " (parts::time(when)) " UTC" }
+                    }
                 }
                 pre { (text(cause)) }
             }
@@ -194,9 +198,7 @@ async fn versions(request: &Request, nodes: &[&Node], name: &str) -> Markup {
     for (node, answer) in nodes.iter().zip(join_all(nodes.iter().map(ask)).await) {
         match answer {
             Ok(versions) => rows.extend(crate::versions::rows(node.name(), &versions)),
-            Err(cause) => {
-                failures.push(notice("warning", &format!("{} cannot tell its versions:", node.name()), &cause))
-            }
+            Err(cause) => failures.push(parts::left_out(node.name(), cause)),
         }
     }
     let rows = html! { @for row in &rows { tr { @for cell in row { td { (text(cell)) } } } } };
@@ -216,9 +218,7 @@ async fn log(request: &Request, nodes: &[&Node], name: &str) -> Markup {
     for (node, answer) in nodes.iter().zip(answers) {
         match answer {
             Ok(more) => lines.extend(more.into_iter().map(|line| (node.name(), line))),
-            Err(error) => {
-                failures.push(notice("warning", &format!("{} is left out:", node.name()), &error.to_string()))
-            }
+            Err(error) => failures.push(parts::left_out(node.name(), error)),
         }
     }
     lines.sort_by(|(_, a), (_, b)| a.time.cmp(&b.time));

@@ -76,7 +76,7 @@ fn top(snapshot: &Snapshot, history: &History) -> Markup {
         }
         div {
             @if let Some(refusal) = refusal {
-                (notice("warning", "This user may not operate the nodes, so there are no counts, logs or calls.", refusal))
+                (notice("warning", "This user may not operate the nodes, so some facts are missing.", refusal))
             }
             @if !problems.is_empty() {
                 (card("Needs attention", parts::problem_list(&problems)))
@@ -189,6 +189,6 @@ fn seats(seats: &[Seat]) -> Markup {
     };
     html! {
         (table("Seats", &["Seat", "Kind", "Held by", "Standing by"], rows))
-        @if seats.len() > MOST_SEATS { (nothing(&format!("`mesh-tools seats` shows all {}.", seats.len()))) }
+        @if seats.len() > MOST_SEATS { (parts::rest_by("mesh-tools seats")) }
     }
 }

@@ -45,6 +45,16 @@ pub(super) fn notice(tone: &str, headline: &str, detail: &str) -> Markup {
     html! { p.notice.(tone) { strong { (text(headline)) } " " (text(detail)) } }
 }
 
+/// For a list to which one node has not given its part.
+pub(super) fn left_out(node: &str, cause: impl ToString) -> Markup {
+    notice("warning", &format!("{node} is left out:"), &cause.to_string())
+}
+
+/// For a list that is not shown whole.
+pub(super) fn rest_by(command: &str) -> Markup {
+    html! { p.nothing { "There are more. " code { (command) } " lists them all." } }
+}
+
 pub(super) fn state(state: State) -> Markup {
     let tone = match state {
         State::Ready => "ok",
@@ -131,7 +141,8 @@ pub(super) fn problem_list(problems: &[Problem]) -> Markup {
                             @if let Some(module) = &problem.module { (module_link(module)) " " }
                             (text(&problem.what))
                             @if let Some(module) = problem.module.as_ref().filter(|_| problem.is_of_calls) {
-                                ": " a href=(paths::with_query("/calls", &[("module", module), ("failed", "1")])) { "see why" }
+                                @let link = paths::with_query("/calls", &[("module", module), ("failed", "1")]);
+                                ": " a href=(link) { "see why" }
                             }
                             @if let Some(when) = &problem.time { span.muted { " at " (time(when)) " UTC" } }
                         }

@@ -19,7 +19,10 @@ pub(in crate::console) async fn page(request: &Request, module: &str) -> Result<
     let name = request.query.get("name");
     let title = format!("{module}.{name}");
     let job = request.job(&paths::tool(module, name));
-    let outcome = html! { @if let Some(job) = job.as_ref().filter(|_| request.wants("job")) { (result::card(request, &title, job)) } };
+    let outcome = match &job {
+        Some(job) if request.wants("job") => result::card(request, &title, job),
+        _ => html! {},
+    };
     if !request.wants_all() {
         return Ok(Page::under_module(title, outcome));
     }
@@ -98,7 +101,10 @@ fn form(request: &Request, tool: &ListedTool, job: Option<&Job>) -> Markup {
 
     html! {
         form.card.arguments method="post" action=(path) {
-            div.title { h2 { "Arguments" } nav.tabs aria-label="How to enter them" { (tab("", "Form")) (tab("json", "JSON")) } }
+            div.title {
+                h2 { "Arguments" }
+                nav.tabs aria-label="How to enter them" { (tab("", "Form")) (tab("json", "JSON")) }
+            }
             @if is_json {
                 @let arguments = job.and_then(|job| job.arguments.get()).filter(|_| typed.get("mode") != "json");
                 input type="hidden" name="mode" value="json";
@@ -138,9 +144,12 @@ fn control(field: &Field<'_>, typed: &Fields) -> Markup {
     html! {
         label for=(name) { span.name { (text(field.key)) } " " span.muted { (facts(field)) } }
         @match &field.control {
-            Control::Choice(values) => select id=(name) name=(name) required[field.is_required] aria-describedby=[&about] {
+            Control::Choice(values) => select id=(name) name=(name) required[field.is_required]
+                aria-describedby=[&about] {
                 option value="" { (default.as_deref().unwrap_or("not set")) }
-                @for choice in values { option value=(choice) selected[choice == value] { (text(&json::display(choice))) } }
+                @for choice in values {
+                    option value=(choice) selected[choice == value] { (text(&json::display(choice))) }
+                }
             },
             Control::Number => input id=(name) name=(name) value=(value) required[field.is_required]
                 placeholder=[&default] aria-describedby=[&about] autocomplete="off";,

@@ -7,7 +7,9 @@ import threading
 import time
 
 # Each of these would leave a trace if a browser took it for markup.
-HTML = """"'></textarea></pre></td></option><img src=x onerror="window.ran=1"><script>window.ran=1</script><b id=bold>"""
+HTML = (
+    """"'></textarea></pre></td></option><img src=x onerror="window.ran=1"><script>window.ran=1</script><b id=bold>"""
+)
 PICTURE = """<svg xmlns="http://www.w3.org/2000/svg" width="160" height="90" onload="top.ran=1">
 <rect width="160" height="90" fill="teal"/><circle cx="80" cy="45" r="30" fill="gold"/></svg>"""
 
