@@ -1,7 +1,7 @@
 //! The web console: a client of the bus that shows what it learns as pages.
 //!
-//! A request passes `server`, `guard` and `routes`, and a file in `pages` renders the answer. `monitor` watches the mesh
-//! in the background. Whatever changes something is a job, which outlives the request that began it.
+//! A request passes `server`, `guard` and `routes`, and a file in `pages` renders the answer. `monitor` watches the
+//! mesh in the background. Whatever changes something is a job, which outlives the request that began it.
 //!
 //! It all runs on one thread. No borrow of its state is held across an `await`.
 

@@ -1,4 +1,5 @@
-//! The pages, as HTML. maud escapes every value that is put into one, so whatever a bundle or a caller wrote stays text.
+//! The pages, as HTML. maud escapes every value that is put into one, so whatever a bundle or a caller wrote stays
+//! text.
 //!
 //! A part with an `id` and `data-live` is kept current: the script asks for the page again, and takes that part from
 //! the answer. Everything else works without the script.

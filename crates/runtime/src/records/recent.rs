@@ -204,12 +204,16 @@ mod tests {
         }
     }
 
+    fn near_bounds() -> impl Strategy<Value = u64> {
+        prop::sample::select(&[0, 99, 100, 500, 1000, 10_000][..])
+    }
+
     proptest! {
         #![proptest_config(crate::seeded())]
         #[test]
         fn a_reader_gets_every_call_that_it_asks_for_in_order_or_is_told_otherwise(
-            bursts in prop::collection::vec((prop::sample::select(&[0, 99, 100, 1000, 10_000][..]), any::<bool>(), 0..300), 0..6),
-            failed: bool, slow_ms in prop::sample::select(&[0, 99, 100, 500, 1000, 10_000][..]), share in 0.0..1.0,
+            bursts in prop::collection::vec((near_bounds(), any::<bool>(), 0..300), 0..6),
+            failed: bool, slow_ms in near_bounds(), share in 0.0..1.0,
         ) {
             let mut recent = RecentCalls::new(SystemTime::UNIX_EPOCH);
             let after = (bursts.iter().map(|burst| f64::from(burst.2)).sum::<f64>() * share) as u64;

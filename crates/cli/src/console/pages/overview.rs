@@ -127,6 +127,7 @@ fn module_row(copies: &[ModuleCopy<'_>], traffic: &Traffic) -> Markup {
     let mut nodes: Vec<_> = copies.iter().map(|copy| copy.node.name()).collect();
     nodes.sort_unstable();
     let alike = copies.iter().filter(|copy| copy.state() == copies[0].state()).count();
+    let tools = copies.iter().filter_map(|copy| copy.tools).max();
     let open: u64 = copies.iter().map(|copy| copy.status.in_flight + copy.status.queued).sum();
     let memory: u64 = copies.iter().map(|copy| copy.status.memory).sum();
 
@@ -138,7 +139,7 @@ fn module_row(copies: &[ModuleCopy<'_>], traffic: &Traffic) -> Markup {
                 @if alike < copies.len() { span.muted { " on " (alike) " of " (copies.len()) } }
             }
             td { @if nodes.len() > 3 { (counted(nodes.len(), "node")) } @else { (text(&joined(nodes))) } }
-            td.number { (copies.iter().filter_map(|copy| copy.tools).max().map_or("–".to_owned(), |n| n.to_string())) }
+            td.number { @if let Some(count) = tools { (count) } @else { "–" } }
             @if copies.iter().any(|copy| copy.node.takes_commands()) {
                 td.number { (rate(traffic.rate)) }
                 td.number.bad[traffic.errors > 0] { (rate(traffic.error_rate)) }

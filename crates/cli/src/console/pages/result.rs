@@ -44,9 +44,11 @@ pub(super) fn card(request: &Request, name: &str, job: &Job) -> Markup {
 fn progress(job: &Job) -> Markup {
     let report = job.progress.borrow();
     let total = report.as_ref().and_then(|report| report.total).filter(|total| *total > 0.0);
+    // Without a total, the bar only shows that something is going on.
+    let done = total.and(report.as_ref()).map(|report| report.progress);
     html! {
         form.progress method="post" action="/cancel" {
-            progress aria-label="Progress" max=[total] value=[total.and(report.as_ref()).map(|report| report.progress)] {}
+            progress aria-label="Progress" max=[total] value=[done] {}
             button name="job" value=(job.id) { "Cancel" }
         }
         p.muted {

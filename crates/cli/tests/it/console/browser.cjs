@@ -25,7 +25,8 @@ async function main() {
   page.on("dialog", (dialog) => faults.push(`dialog: ${dialog.message()}`));
   page.on("console", (message) => /Content.Security.Policy/.test(message.text()) && faults.push(message.text()));
   page.on("request", (request) => {
-    if (![`${origin}/`, "data:"].some((start) => request.url().startsWith(start))) faults.push(`asked ${request.url()}`);
+    const isOwn = [`${origin}/`, "data:"].some((start) => request.url().startsWith(start));
+    if (!isOwn) faults.push(`asked ${request.url()}`);
   });
 
   const lines = readline.createInterface({ input: process.stdin })[Symbol.asyncIterator]();
@@ -56,8 +57,8 @@ async function main() {
 
         assert.ok((await page.evaluate("document.documentElement.scrollWidth")) <= width, `${label} is too wide`);
         // What is out of date is greyed on purpose.
-        const { violations } = await page.evaluate(
-          `axe.run({ exclude: [".stale", ".offline [data-live]"] }, { preload: false, runOnly: ["wcag2a", "wcag2aa"] })`,
+        const { violations } = await page.evaluate(() =>
+          axe.run({ exclude: [".stale"] }, { preload: false, runOnly: ["wcag2a", "wcag2aa"] }),
         );
         assert.deepEqual(violations.map(({ id, nodes }) => `${label}, ${look}: ${id} in ${nodes[0].html}`), []);
       }
