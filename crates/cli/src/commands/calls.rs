@@ -106,6 +106,10 @@ async fn show_finished(client: &Client, args: &Args) -> Outcome {
         true => output::print_json(&rows)?,
         false => output::print(output::table(COLUMNS, rows.iter().map(cells)))?,
     }
+    // A frozen node is not found at all, and its failures must not seem to be absent.
+    if !args.mesh.json {
+        tracing::info!(target: "mesh", "the nodes that were asked: {}", output::joined(&nodes));
+    }
     verdict(is_complete)
 }
 

@@ -17,7 +17,8 @@ use tokio::task::spawn_local;
 
 pub(super) fn call(request: &Request, module: &str) -> Result<Rc<Job>, Refusal> {
     let Request { console, form, query, .. } = request;
-    let job = console.jobs.add(paths::tool(module, query.get("name")), form)?;
+    let name = query.get("name");
+    let job = console.jobs.add(paths::tool(module, name), format!("the call of {module}.{name}"), form)?;
 
     // From here on a failure is the job's, so that the page comes back with what was typed.
     let (request, module, started) = (request.clone(), module.to_owned(), job.clone());
@@ -54,7 +55,7 @@ pub(super) fn restart(request: &Request, module: &str) -> Result<Rc<Job>, Refusa
     let nodes = request.nodes_to_change(module)?;
     let (subject, module) = (paths::under_module(module, "restart"), module.to_owned());
 
-    start(request, subject, async move |client, job| {
+    start(request, subject, format!("the restart of {module}"), async move |client, job| {
         let restart = async |node: &str| {
             job.report(format!("restarting {module} on {node}"));
             if let Err(error) = client.node(node).restart(&module).await {
@@ -72,7 +73,7 @@ pub(super) fn roll_back(request: &Request, module: &str) -> Result<Rc<Job>, Refu
     let nodes = request.nodes_to_change(module)?;
     let (subject, module) = (paths::under_module(module, "rollback"), module.to_owned());
 
-    start(request, subject, async move |client, job| {
+    start(request, subject, format!("the rollback of {module}"), async move |client, job| {
         let plan = Plan::make(client, &nodes, &module).await?;
         ensure!(
             plan.starting_point() == job.form.get("from"),
@@ -95,7 +96,8 @@ pub(super) fn retry(request: &Request) -> Result<Rc<Job>, Refusal> {
     filter.module = Some(request.form.get("module").to_owned());
     filter.without_data = true;
 
-    start(request, paths::LETTERS.to_owned(), async move |client, job| {
+    let subject = paths::letters(request.query.get("module"));
+    start(request, subject, "the retry of a dead letter".to_owned(), async move |client, job| {
         let stored = client.stored_letters(filter).await?;
         let mut chosen = stored.try_filter(|letter| ready(letter.sequence.to_string() == job.form.get("sequence")));
         let Some(letter) = chosen.try_next().await? else { bail!(letters::describe(&LetterOutcome::Gone)) };
@@ -108,19 +110,14 @@ pub(super) fn retry(request: &Request) -> Result<Rc<Job>, Refusal> {
     })
 }
 
-/// A change is not begun twice at a time, as it would be by a double click.
 fn start(
     request: &Request,
     subject: String,
+    title: String,
     work: impl AsyncFnOnce(&Client, &Job) -> anyhow::Result<()> + 'static,
 ) -> Result<Rc<Job>, Refusal> {
-    let jobs = &request.console.jobs;
-    if let Some(same) = jobs.under_way().into_iter().find(|job| job.subject == subject && job.form == request.form) {
-        return Ok(same);
-    }
-
     let client = request.client().map_err(Refusal::unavailable)?;
-    let job = jobs.add(subject, &request.form)?;
+    let job = request.console.jobs.add(subject, title, &request.form)?;
     let started = job.clone();
     spawn_local(async move {
         match work(&client, &started).await {

@@ -17,7 +17,7 @@ pub(super) struct Heard {
     /// `<module>.<event>`.
     pub(super) name: String,
     pub(super) node: String,
-    pub(super) data: String,
+    pub(super) data: Excerpt,
 }
 
 impl Feed {
@@ -29,7 +29,7 @@ impl Feed {
             time: format!("{:.40}", event.time),
             name: format!("{:.64}.{:.255}", event.module, event.event),
             node: format!("{:.64}", event.node),
-            data: start_of_data(&event.data),
+            data: Excerpt::of(&event.data),
         });
     }
 
@@ -39,7 +39,24 @@ impl Feed {
     }
 }
 
-pub(super) fn start_of_data(data: &[u8]) -> String {
-    let text = plain(&String::from_utf8_lossy(&data[..data.len().min(LONGEST_DATA)]));
-    if data.len() > LONGEST_DATA { format!("{text}… ({} bytes)", data.len()) } else { text }
+/// The start of an event's data. It is made fit to show only when it is shown, since most events of a flood never are.
+pub(super) struct Excerpt {
+    start: Vec<u8>,
+    size: usize,
+}
+
+impl Excerpt {
+    pub(super) fn of(data: &[u8]) -> Self {
+        Self { start: data[..data.len().min(LONGEST_DATA)].to_vec(), size: data.len() }
+    }
+}
+
+impl std::fmt::Display for Excerpt {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&plain(&String::from_utf8_lossy(&self.start)))?;
+        if self.size > self.start.len() {
+            write!(f, "… ({} bytes)", self.size)?;
+        }
+        Ok(())
+    }
 }

@@ -1,5 +1,6 @@
 //! What the user has set going: calls, restarts, rollbacks and retries. A job goes on if its page is closed.
 
+use super::paths;
 use super::request::{Fields, Refusal};
 use axum::http::StatusCode;
 use mesh_client::Progress;
@@ -11,6 +12,10 @@ use tokio_util::sync::CancellationToken;
 
 /// A new job takes the place of the oldest that has ended. If none has, it is refused.
 const MOST_JOBS: usize = 16;
+/// The name of a form's hidden field that differs each time its page is shown.
+pub(super) const TICKET: &str = "ticket";
+/// A form that comes again within this time, with the same ticket, is the second half of a double click.
+const DOUBLE_CLICK: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub(super) struct Jobs {
@@ -22,6 +27,8 @@ pub(super) struct Job {
     pub(super) id: u64,
     /// The address of the page that shows it.
     pub(super) subject: String,
+    /// Such as `the restart of shop`.
+    pub(super) title: String,
     /// The form that began it.
     pub(super) form: Fields,
     /// For a call whose arguments could be read: their JSON.
@@ -46,7 +53,7 @@ pub(super) enum Ending {
 
 impl Jobs {
     /// Whoever gets the job must see to it that it is [finished](Job::finish).
-    pub(super) fn add(&self, subject: String, form: &Fields) -> Result<Rc<Job>, Refusal> {
+    pub(super) fn add(&self, subject: String, title: String, form: &Fields) -> Result<Rc<Job>, Refusal> {
         let mut kept = self.kept.borrow_mut();
         if kept.len() == MOST_JOBS {
             let Some(oldest) = kept.iter().position(|job| job.ending().is_some()) else {
@@ -60,6 +67,7 @@ impl Jobs {
         let job = Rc::new(Job {
             id: self.last_id.get(),
             subject,
+            title,
             form: form.clone(),
             arguments: OnceCell::new(),
             progress: RefCell::default(),
@@ -75,6 +83,12 @@ impl Jobs {
 
     pub(super) fn get(&self, id: u64) -> Option<Rc<Job>> {
         self.kept.borrow().iter().find(|job| job.id == id).cloned()
+    }
+
+    /// The job that this very submission has begun already.
+    pub(super) fn begun_by(&self, form: &Fields) -> Option<Rc<Job>> {
+        let is_same = |job: &&Rc<Job>| job.form == *form && job.began.elapsed() < DOUBLE_CLICK;
+        self.kept.borrow().iter().find(is_same).filter(|_| !form.get(TICKET).is_empty()).cloned()
     }
 
     pub(super) fn under_way(&self) -> Vec<Rc<Job>> {
@@ -94,6 +108,10 @@ impl Jobs {
 }
 
 impl Job {
+    pub(super) fn path(&self) -> String {
+        paths::with_query(&self.subject, &[("job", &self.id.to_string())])
+    }
+
     pub(super) fn finish(&self, ending: Ending) {
         self.end.get_or_init(|| (ending, self.began.elapsed()));
         self.has_ended.cancel();

@@ -1,7 +1,7 @@
 //! Watches the mesh while somebody looks at the console: asks the nodes how they are, and listens to their events.
 
 use super::history::PERIOD;
-use super::snapshot::{self, Contact, Node, Snapshot};
+use super::snapshot::{self, Contact, Node, Snapshot, ToolList};
 use super::state::Console;
 use crate::{seats, warnings};
 use futures_util::StreamExt;
@@ -17,6 +17,8 @@ use tokio::time::MissedTickBehavior;
 const BETWEEN_SURVEYS: Duration = Duration::from_secs(15);
 /// How long a node that has gone is still shown.
 const REMEMBERED: Duration = Duration::from_secs(5 * 60);
+/// How long a node that has been silent is waited for, so that it does not hold up the news of the others.
+const SECOND_CHANCE: Duration = Duration::from_secs(1);
 const BETWEEN_CONNECTS: Duration = Duration::from_secs(1);
 
 pub(super) async fn run(console: Rc<Console>) {
@@ -54,11 +56,11 @@ async fn watch(console: &Console, snapshot: &mut Snapshot) -> Result<(), String>
                 Some(_) = changes.next() => has_changed.set(true),
                 else => return Err("the connection to the bus is closed".to_owned()),
             }
-            tokio::task::coop::consume_budget().await;
         }
     };
     tokio::select! {
-        outcome = listen => outcome,
+        // It takes all that has arrived before the connection reads more, so a flood of events builds no backlog.
+        outcome = tokio::task::unconstrained(listen) => outcome,
         outcome = poll(console, snapshot, &has_changed) => outcome,
     }
 }
@@ -110,7 +112,7 @@ async fn survey(client: &Client, only: Option<&str>, snapshot: &mut Snapshot) ->
     }
 
     for catalogue in catalogues {
-        let tools = catalogue.modules.iter().map(|entry| (entry.name.clone(), entry.tools().count())).collect();
+        let tools = catalogue.modules.iter().map(|entry| (entry.name.clone(), ToolList::of(entry))).collect();
         let seen = Node { status: snapshot::status_from(&catalogue), contact: Contact::Full, tools: Rc::new(tools) };
         match snapshot.nodes.binary_search_by(|node| node.name().cmp(&catalogue.node)) {
             Ok(index) => snapshot.nodes[index] = seen,
@@ -139,7 +141,8 @@ async fn ask_nodes(client: &Client, nodes: &mut Vec<Node>) -> bool {
 }
 
 async fn ask_node(client: &Client, node: &mut Node) {
-    let answer = client.node(node.name()).status().await;
+    let patience = if node.takes_commands() { Duration::MAX } else { SECOND_CHANCE };
+    let Ok(answer) = tokio::time::timeout(patience, client.node(node.name()).status()).await else { return };
     node.contact = match (answer, &node.contact) {
         (Ok(status), _) => {
             node.status = status;

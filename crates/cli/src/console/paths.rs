@@ -4,6 +4,11 @@ use url::form_urlencoded::{Serializer, byte_serialize};
 
 pub(super) const LETTERS: &str = "/letters";
 
+/// `module` may be empty.
+pub(super) fn letters(module: &str) -> String {
+    with_query(LETTERS, &[("module", module)])
+}
+
 pub(super) fn module(name: &str) -> String {
     // A name that has come in an event or a refused call may be anything.
     format!("/modules/{}", byte_serialize(name.as_bytes()).collect::<String>())

@@ -14,7 +14,7 @@ pub(super) struct Request {
     pub(super) snapshot: Rc<Snapshot>,
     pub(super) query: Fields,
     pub(super) form: Fields,
-    /// If the script is refreshing a page: the ids of the parts that it wants, with spaces between.
+    /// If the script is refreshing a page: the ids and the versions of its live parts, with spaces between.
     pub(super) refresh: Option<String>,
 }
 
@@ -25,7 +25,16 @@ impl Request {
     }
 
     pub(super) fn wants(&self, part: &str) -> bool {
-        self.refresh.as_ref().is_none_or(|ids| ids.split(' ').any(|id| id == part))
+        self.wants_all() || self.names(part)
+    }
+
+    /// Whether the page that is being refreshed shows a part in this `data-version` already.
+    pub(super) fn has_version(&self, version: &str) -> bool {
+        self.names(version)
+    }
+
+    fn names(&self, word: &str) -> bool {
+        self.refresh.as_ref().is_some_and(|words| words.split(' ').any(|other| other == word))
     }
 
     /// Or why the bus cannot be used.

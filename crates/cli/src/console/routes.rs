@@ -1,11 +1,13 @@
 //! Which page or action answers a request.
 
+use super::actions;
+use super::jobs::Job;
 use super::pages::layout::{self, Page};
 use super::pages::{calls, change, events, letters, library, module, overview, tool};
 use super::request::{Refusal, Request};
-use super::{actions, paths};
 use axum::http::{Method, StatusCode};
 use axum::response::{IntoResponse, Redirect, Response};
+use std::rc::Rc;
 use std::time::Duration;
 
 /// A job that ends within this time is shown with its outcome at once.
@@ -40,18 +42,23 @@ async fn page(segments: &[&str], request: &Request) -> Result<Page, Refusal> {
 
 /// Sends the browser on to the page that shows the job, so that reloading that page repeats nothing.
 async fn act(segments: &[&str], request: &Request) -> Result<Response, Refusal> {
-    let job = match segments {
-        ["modules", name, "tool"] => actions::call(request, name)?,
-        ["modules", name, "restart"] => actions::restart(request, name)?,
-        ["modules", name, "rollback"] => actions::roll_back(request, name)?,
-        ["letters"] => actions::retry(request)?,
-        ["cancel"] => actions::cancel(request)?,
-        _ => return Err(no_such_page()),
+    let job = match request.console.jobs.begun_by(&request.form) {
+        Some(job) => job,
+        None => job_for(segments, request)?,
     };
-
     let _ = tokio::time::timeout(QUICK_JOB, job.ended()).await;
-    let fields = [("job", &*job.id.to_string()), ("mode", job.form.get("mode"))];
-    Ok(Redirect::to(&paths::with_query(&job.subject, &fields)).into_response())
+    Ok(Redirect::to(&job.path()).into_response())
+}
+
+fn job_for(segments: &[&str], request: &Request) -> Result<Rc<Job>, Refusal> {
+    match segments {
+        ["modules", name, "tool"] => actions::call(request, name),
+        ["modules", name, "restart"] => actions::restart(request, name),
+        ["modules", name, "rollback"] => actions::roll_back(request, name),
+        ["letters"] => actions::retry(request),
+        ["cancel"] => actions::cancel(request),
+        _ => Err(no_such_page()),
+    }
 }
 
 fn read_only() -> Refusal {

@@ -2,7 +2,7 @@
 
 use crate::seats::Seat;
 use mesh_client::operate::{ModuleStatus, NodeStatus};
-use mesh_client::{Catalogue, State};
+use mesh_client::{Catalogue, ModuleEntry, State};
 use mesh_protocol::NEW_VERSION_FAILED;
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
@@ -27,8 +27,22 @@ pub(super) struct Node {
     /// Its own answer, or else what its catalogue says of the same.
     pub(super) status: NodeStatus,
     pub(super) contact: Contact,
-    /// How many tools each module lists. One that access rules hide from this caller is missing.
-    pub(super) tools: Rc<HashMap<String, usize>>,
+    /// By module. One that access rules hide from this caller is missing.
+    pub(super) tools: Rc<HashMap<String, ToolList>>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct ToolList {
+    pub(super) count: usize,
+    /// Of the tools' names.
+    pub(super) checksum: u32,
+}
+
+impl ToolList {
+    pub(super) fn of(entry: &ModuleEntry) -> Self {
+        let names: Vec<_> = entry.tools().map(|(name, _)| name).collect();
+        Self { count: names.len(), checksum: crc32fast::hash(names.join("\n").as_bytes()) }
+    }
 }
 
 #[derive(Clone)]
@@ -50,7 +64,7 @@ pub(super) enum Contact {
 pub(super) struct ModuleCopy<'a> {
     pub(super) node: &'a Node,
     pub(super) status: &'a ModuleStatus,
-    pub(super) tools: Option<usize>,
+    pub(super) tools: Option<ToolList>,
 }
 
 impl Node {

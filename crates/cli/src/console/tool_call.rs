@@ -3,7 +3,7 @@
 use super::jobs::{Ending, Job};
 use super::request::{Refusal, Request};
 use crate::task;
-use mesh_client::{Client, Error, ErrorKind, ModuleEntry, Reply, Step, ToolEntry, Wanted};
+use mesh_client::{Client, Error, ErrorKind, ModuleEntry, Reply, State, Step, ToolEntry, Wanted};
 use mesh_mcp::json::{self, Object};
 use serde_json::Value;
 use std::cell::OnceCell;
@@ -20,11 +20,11 @@ pub(super) struct ListedTool {
     pub(super) entry: ToolEntry,
 }
 
-/// A module with its tools, from the first node that knows them.
+/// A module with its tools, from a node that knows them, and if possible one where it runs.
 pub(super) async fn module_entry(request: &Request, module: &str) -> Result<ModuleEntry, Refusal> {
     let mut copies = request.copies(module)?;
     copies.retain(|copy| copy.node.is_present());
-    copies.sort_by_key(|copy| copy.tools.is_none_or(|count| count == 0));
+    copies.sort_by_key(|copy| (copy.tools.is_none_or(|tools| tools.count == 0), copy.status.state != State::Ready));
 
     let client = request.client().map_err(Refusal::unavailable)?;
     let mut failure = "no node that serves it answers".to_owned();

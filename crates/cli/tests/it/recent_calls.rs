@@ -143,8 +143,18 @@ async fn a_follower_that_falls_behind_is_told_so() {
 async fn a_node_that_does_not_answer_hides_no_other() {
     let bus = Bus::start().await;
     let (alpha, beta) = (serving(&bus, "alpha", "shop").await, serving(&bus, "beta", "bank").await);
-    alpha.call("shop.echo", json!({})).await.ok();
+    let follower = alpha.site.spawn(&["calls", "-f"]);
+    follower.await_log("following the calls of alpha, beta").await;
     beta.process().freeze().await;
-    assert_says(alpha.site.cli(&["calls", "--recent"]).await.ok(), &["shop.echo"]);
+
+    for batch in 1..=3 {
+        join_all((0..150).map(|_| alpha.call("shop.echo", json!({})))).await;
+        eventually("they are shown", async || follower.stdout().lines().count() == batch * 150).await;
+    }
+    follower.await_log("the node beta is left out").await;
+
+    let recent = alpha.site.cli(&["calls", "--recent"]).await;
+    assert_says(recent.ok(), &["shop.echo"]);
+    assert_says(recent.stderr, &["the nodes that were asked: alpha\n"]);
     assert_says(alpha.site.cli(&["calls", "--recent", "--node", "beta"]).await.failed(1), &["beta", "nobody answered"]);
 }

@@ -4,69 +4,80 @@ use super::Args;
 use crate::commands::Outcome;
 use crate::{calls, output};
 use futures_util::future::join_all;
+use futures_util::stream::{FuturesUnordered, StreamExt};
 use mesh_client::{Client, Error};
 use mesh_protocol::recent::{CallSummary, RecentRequest};
-use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::convert::Infallible;
+use std::time::Duration;
+use tokio::time::sleep;
 
 const PAUSE: Duration = Duration::from_millis(250);
 /// How often the bus is asked for nodes that have joined.
 const BETWEEN_SURVEYS: Duration = Duration::from_secs(5);
 
 /// How far one node has been followed.
-#[derive(Default)]
 struct Cursor {
+    node: String,
     after: u64,
     /// What was last said of it, so that it is said once.
     warning: Option<String>,
 }
 
 pub(super) async fn run(client: &Client, args: &Args) -> Outcome {
-    let nodes = args.mesh.settings.nodes(client, None).await?;
-    let mut cursors: BTreeMap<_, _> = nodes.iter().map(|node| (node.clone(), Cursor::default())).collect();
+    let mut nodes = args.mesh.settings.nodes(client, None).await?;
+    let mut cursors: Vec<_> = nodes.iter().map(|node| Cursor::new(node)).collect();
 
-    let mut rows = read_all(client, args, &mut cursors).await?;
-    if rows.is_empty() {
+    let mut earlier = Vec::new();
+    for calls in join_all(cursors.iter_mut().map(|cursor| cursor.read(client, args))).await {
+        earlier.extend(calls?);
+    }
+    if earlier.is_empty() {
         super::check_module(client, &nodes, args).await?;
     }
-    calls::keep_latest(&mut rows, args.count);
+    calls::keep_latest(&mut earlier, args.count);
     tracing::info!(target: "mesh", "following the calls of {}", output::joined(&nodes));
+    for call in &earlier {
+        show(call, args.mesh.json)?;
+    }
 
-    let mut surveyed = Instant::now();
+    // Each node is followed on its own, so that one which is silent costs no calls of the others.
+    let mut followers: FuturesUnordered<_> = cursors.into_iter().map(|cursor| cursor.follow(client, args)).collect();
     loop {
-        for call in &rows {
-            show(call, args.mesh.json)?;
-        }
+        let survey = async {
+            sleep(BETWEEN_SURVEYS).await;
+            args.mesh.settings.nodes(client, None).await.unwrap_or_default()
+        };
+        let found = tokio::select! {
+            Some(Err(error)) = followers.next() => return Err(error),
+            found = survey => found,
+        };
 
-        if surveyed.elapsed() < BETWEEN_SURVEYS {
-            tokio::time::sleep(PAUSE).await;
-        } else {
-            for node in args.mesh.settings.nodes(client, None).await.unwrap_or_default() {
-                cursors.entry(node).or_default();
+        for node in found {
+            if !nodes.contains(&node) {
+                followers.push(Cursor::new(&node).follow(client, args));
+                nodes.push(node);
             }
-            surveyed = Instant::now();
         }
-        rows = read_all(client, args, &mut cursors).await?;
     }
-}
-
-/// The calls that have finished since the last time, oldest first.
-async fn read_all(
-    client: &Client,
-    args: &Args,
-    cursors: &mut BTreeMap<String, Cursor>,
-) -> Result<Vec<CallSummary>, Error> {
-    let mut rows = Vec::new();
-    for calls in join_all(cursors.iter_mut().map(|(node, cursor)| cursor.read(client, args, node))).await {
-        rows.extend(calls?);
-    }
-    calls::keep_latest(&mut rows, usize::MAX);
-    Ok(rows)
 }
 
 impl Cursor {
-    /// Fails only if the bus refuses. A node that is gone may come back.
-    async fn read(&mut self, client: &Client, args: &Args, node: &str) -> Result<Vec<CallSummary>, Error> {
+    fn new(node: &str) -> Self {
+        Self { node: node.to_owned(), after: 0, warning: None }
+    }
+
+    async fn follow(mut self, client: &Client, args: &Args) -> anyhow::Result<Infallible> {
+        loop {
+            sleep(PAUSE).await;
+            for call in self.read(client, args).await? {
+                show(&call, args.mesh.json)?;
+            }
+        }
+    }
+
+    /// The calls that have finished since the last time. Fails only if the bus refuses, since a node may come back.
+    async fn read(&mut self, client: &Client, args: &Args) -> Result<Vec<CallSummary>, Error> {
+        let node = &self.node;
         let request = RecentRequest { filter: args.filter(), after: self.after, limit: None };
         let (calls, warning) = match calls::finished(client, node, &request).await {
             Ok(answer) => {

@@ -11,6 +11,8 @@
 const PAUSE_MS = 1500;
 const BUSY_PAUSE_MS = 250;
 const TYPING_PAUSE_MS = 120;
+/** Longer than the console waits for a node. */
+const PATIENCE_MS = 12_000;
 
 let isPaused = false;
 let timer = 0;
@@ -23,7 +25,8 @@ let latest = 0;
  * @returns {Promise<{page: Document, status: number}>}
  */
 async function load(address, parts) {
-  const response = await fetch(address, { headers: { "Console-Refresh": parts.join(" ") } });
+  const headers = { "Console-Refresh": parts.join(" ") };
+  const response = await fetch(address, { headers, signal: AbortSignal.timeout(PATIENCE_MS) });
   return { page: new DOMParser().parseFromString(await response.text(), "text/html"), status: response.status };
 }
 

@@ -29,7 +29,10 @@ pub(in crate::console) async fn page(request: &Request) -> Page {
     let body = html! {
         h1 { "Calls" }
         form.filters role="search" data-filter {
-            label { "Module" input type="search" name="module" value=(query.get("module")) autocomplete="off"; }
+            label { "Module" input type="search" name="module" value=(query.get("module")) list="names"; }
+            datalist #names {
+                @if request.wants_all() { @for name in request.snapshot.modules().keys() { option value=(name) {} } }
+            }
             label { "Caller" input type="search" name="caller" value=(query.get("caller")) autocomplete="off"; }
             label {
                 "Took at least"

@@ -2,7 +2,7 @@
 
 use super::job;
 use super::layout::Page;
-use super::parts::{heading_under, table, text};
+use super::parts::{heading_under, table, text, ticket};
 use crate::console::paths;
 use crate::console::request::{Refusal, Request};
 use crate::output::joined;
@@ -68,6 +68,7 @@ fn question(module: &str, action: &str, explanation: Markup, is_possible: bool) 
         (heading_under(module, &format!("{action}?")))
         form.card.question method="post" {
             (explanation)
+            (ticket())
             div.buttons {
                 @if is_possible { button.danger { (text(action)) } }
                 a.button href=(paths::module(module)) { "Cancel" }

@@ -10,7 +10,7 @@ const MOST_ROWS: usize = 100;
 pub(in crate::console) fn page(request: &Request) -> Page {
     let wanted = request.query.get("q").trim();
     let feed = request.console.feed.borrow();
-    let matching = feed.events().filter(|event| event.name.contains(wanted) || event.data.contains(wanted));
+    let matching = feed.events().filter(|event| event.name.contains(wanted) || event.data.to_string().contains(wanted));
     let events: Vec<_> = matching.take(MOST_ROWS).collect();
 
     let rows = html! {

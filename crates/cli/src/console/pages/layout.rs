@@ -1,6 +1,6 @@
 //! What is around every page, and the pages that say no.
 
-use super::parts::{notice, text};
+use super::parts::{cut, notice, text};
 use crate::console::paths;
 use crate::console::request::{Refusal, Request};
 use axum::http::StatusCode;
@@ -89,10 +89,28 @@ fn framed(request: &Request, page: &Page, news: Option<&str>) -> Markup {
                 (notice("error", "The console does not answer.", "If it was started again, open its new address."))
             }
             div #banner role="status" data-live { (banner(request, news)) }
+            div #elsewhere data-live { (jobs_elsewhere(request)) }
             (page.body)
         }
     };
     document(&page.title, body)
+}
+
+/// Links to the jobs that are under way, and that this page does not show.
+fn jobs_elsewhere(request: &Request) -> Markup {
+    let mut jobs = request.console.jobs.under_way();
+    jobs.retain(|job| job.id.to_string() != request.query.get("job"));
+    html! {
+        @if !jobs.is_empty() {
+            p.notice.neutral {
+                "Under way: "
+                @for (place, job) in jobs.iter().enumerate() {
+                    @if place > 0 { ", " }
+                    a href=(job.path()) { (text(&cut(&job.title, 80))) }
+                }
+            }
+        }
+    }
 }
 
 fn banner(request: &Request, news: Option<&str>) -> Markup {

@@ -4,7 +4,7 @@ use super::job;
 use super::layout::Page;
 use super::parts::{self, counted, module_link, nothing, table, text};
 use crate::console::request::Request;
-use crate::console::{feed, paths};
+use crate::console::{feed::Excerpt, paths};
 use futures_util::{StreamExt, TryStreamExt};
 use maud::{Markup, html};
 use mesh_client::{LetterFilter, StoredLetter};
@@ -14,7 +14,7 @@ const MOST_ROWS: usize = 100;
 /// The list is read when the page is, and once more when a retry has ended. It is not live, so that no row moves away
 /// from under its button.
 pub(in crate::console) async fn page(request: &Request) -> Page {
-    let job = request.job(paths::LETTERS);
+    let job = request.job(&paths::letters(request.query.get("module")));
     let is_busy = job.as_ref().is_some_and(|job| job.ending().is_none());
     let is_wanted = request.wants_all() || (request.wants("letters") && !is_busy);
     let list = if is_wanted { list(request).await } else { nothing("Waiting for the retry.") };
@@ -56,11 +56,11 @@ async fn read(request: &Request) -> Result<Vec<Markup>, String> {
     filter.module = Some(request.query.get("module").trim().to_owned()).filter(|name| !name.is_empty());
 
     let letters = request.client()?.stored_letters(filter).await.map_err(|error| error.to_string())?;
-    let rows = letters.take(MOST_ROWS + 1).map_ok(|letter| row(&letter, request.console.is_read_only));
+    let rows = letters.take(MOST_ROWS + 1).map_ok(|letter| row(request, &letter));
     rows.try_collect().await.map_err(|error| error.to_string())
 }
 
-fn row(StoredLetter { sequence, record, event, .. }: &StoredLetter, is_read_only: bool) -> Markup {
+fn row(request: &Request, StoredLetter { sequence, record, event, .. }: &StoredLetter) -> Markup {
     html! {
         tr {
             td.tight { (parts::time(&event.time)) }
@@ -69,7 +69,7 @@ fn row(StoredLetter { sequence, record, event, .. }: &StoredLetter, is_read_only
                 p { @if record.data_omitted == Some(true) {
                     "Its data was too large to keep."
                 } @else {
-                    code { (feed::start_of_data(&event.data)) }
+                    code { (Excerpt::of(&event.data)) }
                 } }
             }
             td.wide {
@@ -77,9 +77,10 @@ fn row(StoredLetter { sequence, record, event, .. }: &StoredLetter, is_read_only
                 span.muted { "gave up after " (counted(record.deliveries as usize, "attempt")) }
                 p.cause { (text(&record.error)) }
             }
-            @if !is_read_only {
+            @if !request.console.is_read_only {
                 td.number {
-                    form method="post" action=(paths::LETTERS) {
+                    form method="post" action=(paths::letters(request.query.get("module"))) {
+                        (parts::ticket())
                         input type="hidden" name="module" value=(record.module);
                         button name="sequence" value=(sequence) aria-label={ "Retry " (text(&event.id)) } { "Retry" }
                     }

@@ -40,7 +40,7 @@ pub(in crate::console) async fn page(request: &Request, name: &str) -> Result<Pa
         let entry = tool_call::module_entry(request, name).await?;
         let client = request.client().map_err(Refusal::unavailable)?;
         for (method, title) in LISTS.into_iter().filter(|(method, _)| library::offers(&entry, *method)) {
-            match library::list(&client, name, method, request.console.settings.node.as_deref()).await {
+            match library::list(&client, name, method, Some(&entry.node)).await {
                 Ok(entries) if entries.is_empty() => {}
                 Ok(entries) => cards.push(card(title, list(title, method, &entries))),
                 Err(cause) => cards.push(card(title, nothing(&format!("They cannot be listed: {cause}")))),

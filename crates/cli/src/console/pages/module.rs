@@ -24,17 +24,12 @@ pub(in crate::console) async fn page(request: &Request, name: &str) -> Result<Pa
     let nodes: Vec<_> = copies.iter().map(|copy| copy.node).filter(|node| node.takes_commands()).collect();
     let filter = CallFilter { module: name.to_owned(), ..CallFilter::default() };
 
-    // These are read again only when a child has been launched or has changed its state.
+    // These are read again only when a child has been launched or has changed its state or its tools.
     let described = format!("described-{:08x}", fingerprint(&copies));
-    let is_known = !request.wants_all() && request.wants(&described);
     let describe = async {
-        if is_known {
-            html! {}
-        } else {
-            description(request, &nodes, name).await
-        }
+        if request.has_version(&described) { (html! {}, true) } else { description(request, &nodes, name).await }
     };
-    let (description, calls, log) =
+    let ((description, is_whole), calls, log) =
         tokio::join!(describe, calls::list(request, &nodes, filter, CALLS_SHOWN), log(request, &nodes, name));
 
     let history = request.console.history.borrow();
@@ -60,7 +55,7 @@ pub(in crate::console) async fn page(request: &Request, name: &str) -> Result<Pa
             div { @if !nodes.is_empty() { (plots::traffic(&history, Some(name))) } }
             (card("Children", children(&copies)))
         }
-        div #description data-live data-version=(described) { (description) }
+        div #description data-live data-version=[is_whole.then_some(&described)] { (description) }
         section #calls .card data-live {
             div.title {
                 h2 { "Recent calls" }
@@ -77,6 +72,7 @@ pub(in crate::console) async fn page(request: &Request, name: &str) -> Result<Pa
 fn fingerprint(copies: &[ModuleCopy<'_>]) -> u32 {
     let facts = copies.iter().map(|ModuleCopy { node, status, tools }| {
         let has_ended = status.probation_ends.is_none();
+        let tools = tools.map(|tools| tools.checksum);
         format!("{} {} {} {} {tools:?} {has_ended}", node.name(), node.takes_commands(), status.state, status.launches)
     });
     crc32fast::hash(joined(facts).as_bytes())
@@ -148,10 +144,11 @@ fn last_words(copies: &[ModuleCopy<'_>]) -> Markup {
     }
 }
 
-/// What it offers, and its versions.
-async fn description(request: &Request, nodes: &[&Node], name: &str) -> Markup {
+/// What it offers and its versions, and whether that is all there or is worth asking for again.
+async fn description(request: &Request, nodes: &[&Node], name: &str) -> (Markup, bool) {
     let (entry, versions) = tokio::join!(tool_call::module_entry(request, name), versions(request, nodes, name));
-    html! {
+    let is_whole = entry.is_ok();
+    let markup = html! {
         @match entry {
             Ok(entry) => {
                 (card("Tools", tools(&entry)))
@@ -160,7 +157,8 @@ async fn description(request: &Request, nodes: &[&Node], name: &str) -> Markup {
             Err(refusal) => (card("Tools", nothing(&format!("They cannot be listed: {}", refusal.message)))),
         }
         @if !nodes.is_empty() { (card("Versions", versions)) }
-    }
+    };
+    (markup, is_whole)
 }
 
 fn tools(entry: &ModuleEntry) -> Markup {
@@ -191,7 +189,7 @@ async fn versions(request: &Request, nodes: &[&Node], name: &str) -> Markup {
     let Ok(client) = request.client() else { return nothing("They cannot be read without the bus.") };
     let ask = async |node: &&Node| {
         let answer = tokio::time::timeout(VERSIONS_TIMEOUT, client.node(node.name()).versions(name)).await;
-        answer.map_err(|_| "it takes too long".to_owned())?.map_err(|error| error.to_string())
+        answer.map_err(|_| "it takes too long; load the page again".to_owned())?.map_err(|error| error.to_string())
     };
 
     let (mut rows, mut failures) = (Vec::new(), Vec::new());

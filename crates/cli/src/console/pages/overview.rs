@@ -127,7 +127,7 @@ fn module_row(copies: &[ModuleCopy<'_>], traffic: &Traffic) -> Markup {
     let mut nodes: Vec<_> = copies.iter().map(|copy| copy.node.name()).collect();
     nodes.sort_unstable();
     let alike = copies.iter().filter(|copy| copy.state() == copies[0].state()).count();
-    let tools = copies.iter().filter_map(|copy| copy.tools).max();
+    let tools = copies.iter().filter_map(|copy| Some(copy.tools?.count)).max();
     let open: u64 = copies.iter().map(|copy| copy.status.in_flight + copy.status.queued).sum();
     let memory: u64 = copies.iter().map(|copy| copy.status.memory).sum();
 

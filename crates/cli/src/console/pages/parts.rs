@@ -1,8 +1,8 @@
 //! The small pieces that several pages are made of.
 
-use crate::console::paths;
 use crate::console::problems::{Problem, Severity};
 use crate::console::snapshot::ModuleCopy;
+use crate::console::{jobs, paths};
 use crate::output::{plain, plain_lines};
 use maud::{Markup, html};
 use mesh_client::State;
@@ -104,6 +104,11 @@ pub(super) fn latency(millis: Option<f64>) -> String {
 
 pub(super) fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// For each form that begins a job, so that a double click begins only one.
+pub(super) fn ticket() -> Markup {
+    html! { input type="hidden" name=(jobs::TICKET) value=(mesh_client::unique_number()); }
 }
 
 /// A titled card.

@@ -1,7 +1,7 @@
 //! One tool: what it takes, a form to try it, and how the call goes.
 
 use super::layout::Page;
-use super::parts::{card, cut, heading_under, nothing, prose, table, text};
+use super::parts::{card, cut, heading_under, nothing, prose, table, text, ticket};
 use super::result;
 use crate::console::jobs::Job;
 use crate::console::paths;
@@ -86,36 +86,32 @@ fn facts(field: &Field<'_>) -> String {
 
 /// It is filled in as it was for the `job`, so that the call can be changed and made again.
 fn form(request: &Request, tool: &ListedTool, job: Option<&Job>) -> Markup {
-    let path = paths::tool(&tool.module, &tool.name);
     let typed = job.map(|job| job.form.clone()).unwrap_or_default();
-    let is_json = request.query.get("mode") == "json";
+    let is_json = typed.get("mode") == "json";
+    let sent = job.and_then(|job| job.arguments.get()).filter(|_| !is_json);
     let fields = schema_form::fields(tool.schema());
     let nodes = request.nodes_to_change(&tool.module).unwrap_or_default();
 
-    let id = job.map(|job| job.id.to_string()).unwrap_or_default();
-    let tab = |mode, label| {
-        let is_current = (mode == "json") == is_json;
-        let link = paths::with_query(&path, &[("job", &id), ("mode", mode)]);
-        html! { a href=(link) aria-current=[is_current.then_some("page")] { (label) } }
-    };
-
+    // The style sheet shows only the part that is chosen, and each part keeps what was typed in it.
     html! {
-        form.card.arguments method="post" action=(path) {
+        form.card.arguments method="post" action=(paths::tool(&tool.module, &tool.name)) {
+            (ticket())
             div.title {
                 h2 { "Arguments" }
-                nav.tabs aria-label="How to enter them" { (tab("", "Form")) (tab("json", "JSON")) }
-            }
-            @if is_json {
-                @let arguments = job.and_then(|job| job.arguments.get()).filter(|_| typed.get("mode") != "json");
-                input type="hidden" name="mode" value="json";
-                label for="json" { "One JSON object" }
-                textarea #json name="json" rows="10" spellcheck="false" placeholder="{}" {
-                    "\n" (arguments.map_or(typed.get("json"), String::as_str))
+                div.modes role="radiogroup" aria-label="How to enter them" {
+                    label { input type="radio" name="mode" value="form" checked[!is_json]; "Form" }
+                    label { input type="radio" name="mode" value="json" checked[is_json]; "JSON" }
                 }
-            } @else if fields.is_empty() {
-                p.muted { "Its schema names no parameter. To send some anyway, use JSON." }
-            } @else {
+            }
+            div.as-form {
+                @if fields.is_empty() { p.muted { "Its schema names no parameter. To send some anyway, use JSON." } }
                 @for field in &fields { (control(field, &typed)) }
+            }
+            div.as-json {
+                label for="json" { "One JSON object " span.muted { "sent instead of the form's fields" } }
+                textarea #json name="json" rows="10" spellcheck="false" placeholder="{}" {
+                    "\n" (sent.map_or(typed.get("json"), String::as_str))
+                }
             }
 
             @if nodes.len() > 1 {
@@ -144,14 +140,13 @@ fn control(field: &Field<'_>, typed: &Fields) -> Markup {
     html! {
         label for=(name) { span.name { (text(field.key)) } " " span.muted { (facts(field)) } }
         @match &field.control {
-            Control::Choice(values) => select id=(name) name=(name) required[field.is_required]
-                aria-describedby=[&about] {
+            Control::Choice(values) => select id=(name) name=(name) aria-describedby=[&about] {
                 option value="" { (default.as_deref().unwrap_or("not set")) }
                 @for choice in values {
                     option value=(choice) selected[choice == value] { (text(&json::display(choice))) }
                 }
             },
-            Control::Number => input id=(name) name=(name) value=(value) required[field.is_required]
+            Control::Number => input id=(name) name=(name) value=(value)
                 placeholder=[&default] aria-describedby=[&about] autocomplete="off";,
             // A browser drops the first line end of a text area, so one is put there for it to drop.
             Control::Text | Control::Json => textarea id=(name) name=(name) rows="1" spellcheck="false"

@@ -194,6 +194,37 @@ async fn a_tool_that_must_be_a_task_is_called_as_one() {
 }
 
 #[tokio::test]
+async fn a_double_click_makes_one_call_and_a_second_visit_another() {
+    let (_bus, node) = shop(&[], "").await;
+    let console = Console::start(&node.site, &[]).await;
+    let (visitor, path) = (Visitor::enter(&console), "/modules/shop/tool?name=who");
+    let ticket =
+        |page: String| page.split(r#"name="ticket" value=""#).nth(1).unwrap().split('"').next().unwrap().to_owned();
+
+    let form = format!("ticket={}", ticket(visitor.await_page(path, "ticket").await));
+    visitor.post(path, &form);
+    let page = visitor.submit(path, &form, "&quot;pid&quot;").await;
+    assert_eq!(node.journal("shop").calls("who").len(), 1);
+
+    visitor.submit(path, &format!("ticket={}", ticket(page)), "&quot;pid&quot;").await;
+    assert_eq!(node.journal("shop").calls("who").len(), 2);
+}
+
+#[tokio::test]
+async fn listing_resources_launches_no_idle_copy() {
+    let (bus, alpha) = shop(&["--library"], "idle_timeout = '10ms'").await;
+    let _beta = site().on(&bus).named("beta").serve(&module("shop", &["--library"], "")).await;
+    alpha.await_state("shop", "idle").await;
+    let console = Console::start(&alpha.site, &[]).await;
+    let visitor = Visitor::enter(&console);
+
+    for _ in 0..5 {
+        visitor.await_page("/modules/shop/library", "note://a").await;
+    }
+    assert_eq!(alpha.entry("shop").await["launches"], 1);
+}
+
+#[tokio::test]
 async fn calls_under_way_are_limited_and_are_cancelled_when_the_console_stops() {
     let (_bus, node) = shop(&[], "").await;
     let console = Console::start(&node.site, &[]).await;

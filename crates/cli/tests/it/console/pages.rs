@@ -75,6 +75,8 @@ async fn the_mesh_its_modules_and_its_calls_are_shown_live_with_what_is_wrong_fi
     let _held = node.site.spawn(&["call", "shop.hold", "key=never"]);
 
     browser.when_asked("launch it again", async { node.call("markup.draw", json!({})).await.ok() }).await;
+    let rename = async { node.call("shop.relist", json!({"tools": ["mailer.post"]})).await.ok() };
+    browser.when_asked("rename a tool", rename).await;
     browser.finish().await;
 }
 
@@ -155,6 +157,8 @@ async fn an_empty_mesh_a_lost_bus_a_silent_node_and_a_stopped_console_are_each_n
         node.stop().await
     };
     browser.when_asked("stop the node", stop).await;
+    browser.when_asked("freeze the console", console.running.process().freeze()).await;
+    browser.when_asked("thaw the console", async { console.running.process().thaw() }).await;
     browser.when_asked("stop the console", console.running.end(Signal::INT)).await.ok();
     browser.finish().await;
 }

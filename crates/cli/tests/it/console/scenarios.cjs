@@ -38,7 +38,7 @@ exports.watching = async ({ page, see, follow, press, ask, check }) => {
   await follow("Failed only");
   await see("#calls", "markup.crash");
   assert.equal(await page.locator("#calls .badge.ok").count(), 0);
-  await page.getByLabel("Module").fill("");
+  await page.getByLabel("Module", { exact: true }).fill("");
   await page.getByLabel("Failed only").uncheck();
   await see("#calls tr", /shop.hold\s*running/);
   await see("#calls tr", "markup.<i>unlisted</i>");
@@ -49,6 +49,11 @@ exports.watching = async ({ page, see, follow, press, ask, check }) => {
   await follow("Overview");
   await follow("notes");
   await see("#top tr", /ann\s*alpha\s*ready/);
+  await follow("Overview");
+  await follow("shop");
+  await see("#description", "mailer.send");
+  await ask("rename a tool");
+  await see("#description", "mailer.post");
   await press("Pause");
   assert.equal(await page.getByRole("button", { pressed: true }).count(), 1);
 };
@@ -84,12 +89,15 @@ exports.trying = async ({ page, open, see, follow, press, ask, check }) => {
   console.log(`copied: ${await page.evaluate("navigator.clipboard.readText()")}`);
   await ask("run the command");
 
-  await follow("JSON");
+  await page.getByRole("radio", { name: "JSON" }).check();
   assert.match(await page.getByLabel("One JSON object").inputValue(), /"count":12345678901234567890123/);
   await page.getByLabel("One JSON object").fill('{"raw": [1,');
   await press("Call");
   await see("#job", "the arguments are not JSON");
   await page.getByLabel("One JSON object").fill('{"raw": true}');
+  await page.getByRole("radio", { name: "Form" }).check();
+  assert.equal(await field("<i>key</i>").inputValue(), "7");
+  await page.getByRole("radio", { name: "JSON" }).check();
   await page.keyboard.press("Control+Enter");
   await see("#job pre", '"raw": true');
 
@@ -108,6 +116,8 @@ exports.trying = async ({ page, open, see, follow, press, ask, check }) => {
   await page.waitForFunction(() => document.querySelector("progress")?.value >= 10);
   await see("#job", /of 600 Working .*<script>/);
   await check("progress");
+  await follow("Events");
+  await follow("the call of markup.work");
   await press("Cancel");
   await see("#job", "cancelled");
   await follow("markup");
@@ -193,8 +203,13 @@ exports.losing = async ({ page, open, see, ask, check }) => {
   await ask("stop the node");
   await see(".problems", "The node alpha left");
 
+  const alarm = page.getByRole("alert").getByText("The console does not answer");
+  await ask("freeze the console");
+  await alarm.waitFor();
+  await ask("thaw the console");
+  await alarm.waitFor({ state: "hidden" });
   await ask("stop the console");
-  await page.getByRole("alert").getByText("The console does not answer").waitFor();
+  await alarm.waitFor();
 };
 
 exports.reading = async ({ page, open, see, follow, check }) => {
