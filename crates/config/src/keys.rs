@@ -62,6 +62,7 @@ pub(crate) const ROOT: &[Key] = &[
     key("http", Table(HTTP), "", "Metrics and health checks."),
     key("callers", Table(CALLERS), "", "Who may speak for others, and who is in which group."),
     key("audit", Table(AUDIT), "", "Where the record of each call goes."),
+    key("telemetry", Table(TELEMETRY), "", "Where traces go."),
     key("gateway", Table(gateway::GATEWAY), "", "The door for MCP clients over HTTP, which `serve` then runs."),
     MODULES,
 ];
@@ -118,6 +119,9 @@ const AUDIT: &[Key] = &[
     key("replicas", Count(1, 5), "1", "How many servers hold a created stream."),
     key("arguments", Flag, "false", "Record each call's arguments too, with secrets masked."),
 ];
+
+const TELEMETRY: &[Key] =
+    &[key("otlp", Text, "", "The base URL of a collector that takes OTLP over HTTP, such as http://127.0.0.1:4318.")];
 
 pub(crate) const MODULE: &[Key] = &[
     key("command", Text, "", "The bundle: a path, or a name looked up on PATH. Never run through a shell."),

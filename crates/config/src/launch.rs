@@ -14,7 +14,7 @@ use crate::document::join;
 use crate::environment::{self, Environment};
 use crate::section::Section;
 use crate::template::{MOST_ADDED_TO_VALUE, Scope, Template};
-use crate::{ConfigError, Invocation, read_env_file};
+use crate::{ConfigError, Invocation, read_env_file, telemetry};
 
 /// The limit on `args` and `env` together, once expanded. Linux itself takes at most 6 MiB.
 const LARGEST_LAUNCH: usize = 8 << 20;
@@ -224,6 +224,7 @@ impl Launch {
             }
             env.insert(name.into(), value);
         }
+        secrets.extend(telemetry::header_secrets(&env));
         env.extend([("MESH_MODULE".into(), module.into()), ("MESH_NODE".into(), node.into())]);
         Ok(Invocation { program, args, cwd, env, secrets: maskable(&secrets) })
     }

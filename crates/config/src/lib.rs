@@ -26,6 +26,7 @@ pub mod remote;
 mod schema;
 mod section;
 mod source;
+mod telemetry;
 mod template;
 mod values;
 mod warnings;
@@ -55,4 +56,5 @@ pub use {
     invocation::{is_interpreter, is_named_like_code},
     module::{Definition, HealthCall, callers_files},
     own_gateway::{FileIdentity, config_argument, expand_home},
+    telemetry::{OTLP_HEADER_VARIABLES, TelemetryConfig, parse_collector_url},
 };

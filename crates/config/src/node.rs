@@ -12,7 +12,7 @@ use crate::launch::Withheld;
 use crate::section::Section;
 use crate::template::{Scope, Template};
 use crate::values::{make_name, parse_address, parse_name};
-use crate::{AuditConfig, BusConfig, Callers, ConfigError, ModuleConfig, Rule, environment};
+use crate::{AuditConfig, BusConfig, Callers, ConfigError, ModuleConfig, Rule, TelemetryConfig, environment};
 
 /// Everything that a node is told. All paths are absolute.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,6 +41,9 @@ pub struct Config {
     /// The `[audit]` table.
     #[doc(hidden)]
     pub audit: Option<AuditConfig>,
+    /// The `[telemetry]` table.
+    #[doc(hidden)]
+    pub telemetry: TelemetryConfig,
     /// The `[gateway]` table.
     #[doc(hidden)]
     pub gateway: Option<GatewayConfig>,
@@ -101,6 +104,7 @@ impl Config {
         let mut reads = Reads::default();
         let bus = BusConfig::read(&root.section("bus")?, &mut reads)?;
         let gateway = GatewayConfig::read(&root.section("gateway")?, &mut reads)?;
+        let telemetry = TelemetryConfig::read(&root.section("telemetry")?, &mut reads)?;
         reads.variables.extend(modules.iter().flat_map(|module| module.bus_reads.variables.clone()));
         let withheld = Withheld::new(&reads.variables);
         let modules = modules.into_iter().map(|mut module| {
@@ -125,6 +129,7 @@ impl Config {
             callers: Callers::read(&root.section("callers")?)?,
             access: BTreeMap::new(),
             audit: AuditConfig::read(&root.section("audit")?)?,
+            telemetry,
             gateway,
             modules: modules.collect(),
             files: Vec::new(),

@@ -39,6 +39,14 @@ impl Config {
             }
         }
 
+        for variable in &self.telemetry.secret_variables {
+            if let Some(heirs) = heirs.of(variable) {
+                warnings.push(format!(
+                    "the collector's credentials in {variable} are inherited by {heirs}: set inherit_env = false there"
+                ));
+            }
+        }
+
         warnings.extend(self.warnings_about_callers());
         warnings
     }

@@ -27,6 +27,7 @@ pub(super) fn run(Args { mesh, remote }: &Args) -> Outcome {
     mesh_client::Address::parse(config.bus.urls.iter().map(String::as_str))?;
 
     let mut warnings = [config.notes.clone(), config.warnings()].concat();
+    warnings.extend(mesh_telemetry::check(&config));
     let mut errors = Vec::from_iter(mesh_runtime::check_bus(&config.bus).err().map(|error| format!("bus: {error}")));
     errors.extend(check_audit_file(&config).err());
     match check_gateway(&config) {

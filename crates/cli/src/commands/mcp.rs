@@ -6,6 +6,7 @@ use crate::door::{self, Membership};
 use crate::{mesh::Settings, usage};
 use mesh_config::{Config, parse_duration};
 use mesh_gateway::{Endpoint, Gateway, Selection};
+use mesh_telemetry::Tracing;
 use std::io::IsTerminal;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
@@ -84,8 +85,15 @@ impl Args {
     }
 }
 
-/// Joins the mesh. The endpoint is `None` on stdio.
-async fn join(args: &Args) -> anyhow::Result<(Arc<Gateway>, Option<Endpoint>)> {
+/// A gateway that is on the mesh.
+struct Joined {
+    gateway: Arc<Gateway>,
+    /// `None` on stdio.
+    endpoint: Option<Endpoint>,
+    tracing: Option<Tracing>,
+}
+
+async fn join(args: &Args) -> anyhow::Result<Joined> {
     let selection = args.selection()?;
     let shared = args.start.then(|| SharedNode::join(&args.settings, args.stop_after)).transpose()?;
     let mut config = match &shared {
@@ -104,6 +112,7 @@ async fn join(args: &Args) -> anyhow::Result<(Arc<Gateway>, Option<Endpoint>)> {
     let endpoint = args.http.map(|_| Endpoint::configured(&config, args.token_file.as_deref()));
     let endpoint = endpoint.transpose().map_err(usage)?;
 
+    let tracing = mesh_telemetry::start(&config);
     let membership = Membership::new(config, args.settings.caller.as_deref())?;
     if let Some(problem) = membership.lacks_trust() {
         tracing::warn!(target: "mesh", "{problem} at every node");
@@ -112,7 +121,7 @@ async fn join(args: &Args) -> anyhow::Result<(Arc<Gateway>, Option<Endpoint>)> {
     if let Some((node, running)) = shared {
         gateway.keep_node(node, running);
     }
-    Ok((gateway, endpoint))
+    Ok(Joined { gateway, endpoint, tracing })
 }
 
 pub(super) async fn run(args: Args) -> Outcome {
@@ -127,7 +136,7 @@ pub(super) async fn run(args: Args) -> Outcome {
         mesh_gateway::refuse_client(&format!("{cause:#}")).await;
         return Ok(crate::exit_code(cause));
     }
-    let (gateway, endpoint) = joined?;
+    let Joined { gateway, endpoint, tracing: _flushed_at_exit } = joined?;
 
     let stop = door::stop_signal()?;
     match endpoint {

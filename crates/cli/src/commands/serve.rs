@@ -35,6 +35,7 @@ pub(super) async fn run(args: Args) -> Outcome {
         return Err(usage("nothing to serve: give --config FILE, or --name NAME -- COMMAND"));
     }
     mesh_runtime::check_bus(&config.bus)?;
+    let _flushed_at_exit = mesh_telemetry::start(&config);
 
     let gateway = match config.gateway {
         Some(_) => Some(Box::pin(BesideNode::start(&config, args.settings.caller.as_deref())).await?),

@@ -199,6 +199,7 @@ pub(crate) fn needs_restart(old: &Config, new: &Config) -> Vec<String> {
         ("events.replicas", old.events.replicas != new.events.replicas),
         ("events.publish_timeout", old.events.publish_timeout != new.events.publish_timeout),
         ("audit", old.audit != new.audit),
+        ("telemetry.otlp", old.telemetry.otlp != new.telemetry.otlp),
         // The node takes these at once, but its gateway keeps the names that no token may have.
         ("callers.delegates", old.gateway.is_some() && old.callers.delegates != new.callers.delegates),
     ];
