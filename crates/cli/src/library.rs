@@ -43,7 +43,7 @@ pub(crate) async fn list(
     method: Method,
     node: Option<&str>,
 ) -> Result<Vec<Value>, String> {
-    match client.list_entries(module, method, node, mesh_client::Wanted::default()).await {
+    match client.list_entries(module, method, node, mesh_client::Wanted::default(), &[]).await {
         Ok(entries) => Ok(entries.iter().map(|entry| mesh_mcp::json::to_value(entry)).collect()),
         Err(Error::Failed(failure)) if is_unknown_method(failure.rpc.as_deref()) => Ok(Vec::new()),
         Err(error) => Err(error.to_string()),

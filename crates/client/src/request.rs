@@ -111,6 +111,15 @@ impl<'a> Request<'a> {
         self
     }
 
+    /// Adds several headers.
+    #[doc(hidden)]
+    pub fn headers(mut self, headers: &[(&str, String)]) -> Self {
+        for (name, value) in headers {
+            self = self.header(name, value);
+        }
+        self
+    }
+
     /// For a tool: more members of MCP's `params`, such as `_meta` or `task`, as the text of a JSON object.
     pub fn params(self, members: &str) -> Self {
         self.header(header::PARAMS, &json::printable_ascii(members))

@@ -50,7 +50,7 @@ impl Client {
 
     async fn list(&self, module: &str, method: Method) -> Result<Vec<Value>, Error> {
         Ok(self
-            .list_entries(module, method, None, Wanted::default())
+            .list_entries(module, method, None, Wanted::default(), &[])
             .await?
             .iter()
             .map(|entry| json::to_value(entry))
@@ -58,6 +58,7 @@ impl Client {
     }
 
     /// The entries of all pages of a list, as JSON text. Later pages are asked of the node that gave the first.
+    /// `headers` go with each request.
     #[doc(hidden)]
     pub async fn list_entries(
         &self,
@@ -65,6 +66,7 @@ impl Client {
         method: Method,
         node: Option<&str>,
         wanted: Wanted,
+        headers: &[(&str, String)],
     ) -> Result<Vec<String>, Error> {
         let mut node = node.map(str::to_owned);
         let mut params = Object::new();
@@ -72,7 +74,7 @@ impl Client {
         let mut size = 0;
 
         for _ in 0..MOST_PAGES {
-            let request = self.mcp(module, method.name()).at(node.as_deref()).wanting(wanted);
+            let request = self.mcp(module, method.name()).at(node.as_deref()).wanting(wanted).headers(headers);
             let reply = request.send_in_background(params.finish()).await?;
             size += reply.body.len();
             if size > LARGEST_LIST {

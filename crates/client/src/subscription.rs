@@ -34,12 +34,18 @@ struct Renewal {
 impl Client {
     /// Subscribes to a resource at one node. If that node goes, the subscription moves to another.
     pub async fn subscribe(&self, module: &str, uri: &str) -> Result<Subscription, Error> {
-        self.subscribe_at(module, uri, None).await
+        self.subscribe_at(module, uri, None, &[]).await
     }
 
-    /// The same, at this node alone if one is given.
+    /// The same, at this node alone if one is given. `headers` go with the first request, and not with its renewals.
     #[doc(hidden)]
-    pub async fn subscribe_at(&self, module: &str, uri: &str, node: Option<&str>) -> Result<Subscription, Error> {
+    pub async fn subscribe_at(
+        &self,
+        module: &str,
+        uri: &str,
+        node: Option<&str>,
+        headers: &[(&str, String)],
+    ) -> Result<Subscription, Error> {
         let slot = self.inbox().await?.slot("".into(), None);
         let mut renewal = Renewal {
             client: self.clone(),
@@ -49,7 +55,7 @@ impl Client {
             pinned: node.map(str::to_owned),
             node: None,
         };
-        renewal.node = renewal.send(Method::Subscribe).await?;
+        renewal.node = renewal.send(Method::Subscribe, headers).await?;
 
         let (keep, dropped) = oneshot::channel();
         tokio::spawn(renewal.run(dropped));
@@ -59,18 +65,18 @@ impl Client {
 
 impl Renewal {
     /// Returns the node that answered.
-    async fn send(&self, method: Method) -> Result<Option<String>, Error> {
+    async fn send(&self, method: Method, headers: &[(&str, String)]) -> Result<Option<String>, Error> {
         let wanted = Wanted { notifications: true, session: Some(self.session), ..Wanted::default() };
         let request = self.client.mcp(&self.module, method.name()).at(self.pinned.as_deref().or(self.node.as_deref()));
-        Ok(request.wanting(wanted).send_in_background(self.params.clone()).await?.node)
+        Ok(request.wanting(wanted).headers(headers).send_in_background(self.params.clone()).await?.node)
     }
 
     async fn run(mut self, mut dropped: oneshot::Receiver<()>) {
         let mut has_warned = false;
         while tokio::time::timeout(RENEWAL, &mut dropped).await.is_err() {
-            let mut renewed = self.send(Method::Subscribe).await;
+            let mut renewed = self.send(Method::Subscribe, &[]).await;
             if renewed.is_err() && self.node.take().is_some() {
-                renewed = self.send(Method::Subscribe).await;
+                renewed = self.send(Method::Subscribe, &[]).await;
             }
 
             if let Err(error) = &renewed
@@ -83,7 +89,7 @@ impl Renewal {
         }
 
         // If this fails, it ends by itself within a minute.
-        let _ = self.send(Method::Unsubscribe).await;
+        let _ = self.send(Method::Unsubscribe, &[]).await;
     }
 }
 

@@ -15,6 +15,7 @@ use crate::context::Context;
 use crate::listing::Traits;
 use crate::revision::Era;
 use crate::rpc::{self, Fault};
+use crate::trace::fits_a_header;
 use bytes::Bytes;
 use mesh_client::{Client, Error, ErrorKind, Exchange, Method, Notification, Question, Reply, Step, Wanted, header};
 use mesh_mcp::json::{self, Object};
@@ -100,10 +101,11 @@ impl Call {
         // These are in `_meta` as well, but a node of the first release takes them only as headers.
         for name in ["traceparent", "tracestate"] {
             let value = context.request.meta.string(name);
-            if let Some(value) = value.filter(|value| value.bytes().all(|byte| (b' '..=b'~').contains(&byte))) {
+            if let Some(value) = value.filter(|value| context.trace.is_none() && fits_a_header(value)) {
                 request = request.header(name, &value);
             }
         }
+        let request = request.headers(context.trace_headers());
         Ok(Self { exchange: request.start(body).await?, task: None, _place: place })
     }
 

@@ -8,6 +8,7 @@ use crate::outlet::Outlet;
 use crate::revision::{Era, TASKS_EXTENSION};
 use crate::session::Session;
 use crate::task_table::TaskTable;
+use crate::trace::{Carrier, Trace};
 use crate::viewer::Viewer;
 use mesh_client::LogLevel;
 use mesh_mcp::{json, meta};
@@ -29,6 +30,7 @@ pub(crate) struct Origin {
     pub(crate) session: Arc<Session>,
     pub(crate) outlet: Outlet,
     pub(crate) streaming: Streaming,
+    pub(crate) carrier: Carrier,
 }
 
 pub(crate) struct Context {
@@ -37,6 +39,7 @@ pub(crate) struct Context {
     pub(crate) request: Request,
     /// Whether it came through `call_tool`, so that the client knows nothing of the tool.
     pub(crate) is_indirect: bool,
+    pub(crate) trace: Option<Box<Trace>>,
 }
 
 impl Context {
@@ -69,6 +72,11 @@ impl Context {
 
     pub(crate) fn outlet(&self) -> &Outlet {
         &self.origin.outlet
+    }
+
+    /// What makes a request on the bus a part of this one's trace. Empty if it has no span.
+    pub(crate) fn trace_headers(&self) -> &[(&'static str, String)] {
+        self.trace.as_ref().map_or(&[], |trace| &trace.headers)
     }
 
     pub(crate) fn can_stream(&self) -> bool {

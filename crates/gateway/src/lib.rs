@@ -31,6 +31,7 @@ mod stdio;
 mod survey;
 mod task_table;
 mod tls;
+mod trace;
 mod uris;
 mod viewer;
 

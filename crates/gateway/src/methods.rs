@@ -18,6 +18,7 @@ use crate::message::{Input, Message, Request};
 use crate::revision::Era;
 use crate::rpc::{self, Fault, Outcome, Response};
 use crate::session::OpenRequest;
+use crate::trace::Trace;
 use futures_util::future::{BoxFuture, join_all};
 use mesh_client::{LogLevel, Method};
 use mesh_mcp::{code, json, meta};
@@ -69,7 +70,8 @@ fn accept_request(origin: &Origin, request: Request) -> Answering {
     match Era::of(&request, None).and_then(|era| apply_settings(origin, &request, era).map(|()| era)) {
         Ok(era) => {
             let open = origin.session.open(&request.id);
-            Box::pin(answer(Context { origin: origin.clone(), era, request, is_indirect: false }, open))
+            let trace = Trace::start(&request, &origin.carrier, origin.viewer.pass.caller.name.as_deref());
+            Box::pin(answer(Context { origin: origin.clone(), era, request, is_indirect: false, trace }, open))
         }
         Err(fault) => ready(Response::new(request.id, Err(fault))),
     }
@@ -120,6 +122,9 @@ async fn answer(mut context: Context, mut open: OpenRequest) -> Option<Response>
         context.session().withdraw_questions(context.outlet(), |_| true);
     }
     let outcome = context.era.adapt(&context.request.method, outcome?);
+    if let Some(trace) = context.trace {
+        trace.end(&outcome);
+    }
     Some(Response::new(context.request.id, outcome))
 }
 

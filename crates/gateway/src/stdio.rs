@@ -5,6 +5,7 @@ use crate::message::{self, Input, Message};
 use crate::outlet::Outlet;
 use crate::rpc::{Fault, Response};
 use crate::session::Session;
+use crate::trace::Carrier;
 use crate::viewer::Viewer;
 use crate::{Gateway, MAX_MESSAGE, PARTING, methods};
 use bytes::Bytes;
@@ -47,7 +48,7 @@ pub(crate) async fn serve(gateway: Arc<Gateway>, stop: impl Future<Output = ()>)
     let outlet = Outlet::default();
     let session = Session::new(outlet.clone());
     let viewer = Viewer { gateway: gateway.clone(), pass: Arc::default(), path: None };
-    let origin = Origin { viewer, session, outlet: outlet.clone(), streaming: Streaming::Yes };
+    let origin = Origin { viewer, session, outlet: outlet.clone(), streaming: Streaming::Yes, carrier: Carrier::Stdio };
 
     let written = Arc::new(Notify::new());
     let mut writing = tokio::spawn(write(outlet.clone(), written.clone()));

@@ -12,12 +12,14 @@ use crate::access::Viewer;
 use crate::bus::subscription::Subscription;
 use crate::bus::{Bus, ReplyTo};
 use crate::records::{self, Records};
+use crate::spans;
 use async_nats::{HeaderMap, Message};
 use bytes::Bytes;
 use mesh_client::header;
 use mesh_config::Callers;
 use mesh_protocol::{CallRecord, Claims, ErrorKind, FalseClaim, Method, Origin, Route, subject_matches};
 use mesh_supervisor::{Failure, Stats};
+use mesh_telemetry::Span;
 use parking_lot::Mutex;
 use std::sync::Arc;
 use std::time::Duration;
@@ -131,7 +133,7 @@ impl Ingress {
         let Some(route) = route else {
             let failure =
                 Failure::refusal(ErrorKind::UnknownTool, format!("the subject {:?} names no tool", &*subject));
-            return self.record_unrouted(&origin, None, headers.as_ref(), reply_to, &failure);
+            return self.record_unrouted(&origin, None, headers.as_ref(), &payload, reply_to, &failure);
         };
         match (refusal, &route) {
             // An event has no caller, whatever headers it was published with.
@@ -164,6 +166,7 @@ impl Ingress {
             &request.origin,
             Some(&request.route),
             request.headers.as_ref(),
+            &request.payload,
             request.reply_to,
             &failure,
         );
@@ -174,17 +177,19 @@ impl Ingress {
         origin: &Origin,
         route: Option<&Route<'_>>,
         headers: Option<&HeaderMap>,
+        payload: &[u8],
         reply_to: Option<ReplyTo>,
         failure: &Failure,
     ) {
         let (kind, message) = (failure.kind_on_bus(), failure.message.as_str());
+        let span = spans::for_request(&self.bus.node, route, headers, payload);
         let record = CallRecord {
             origin,
             tool: "",
             method: None,
             duration: Duration::ZERO,
             at_bundle: None,
-            trace_id: records::trace_id(headers),
+            trace_id: span.as_ref().map(Span::trace_id).or_else(|| records::trace_id(headers)),
             failure: Some((kind, message)),
         };
         self.unrouted.lock().record(&record);
@@ -197,6 +202,12 @@ impl Ingress {
             }
             _ => (None, record),
         };
+        if let Some(mut span) = span {
+            if let Some(module) = module {
+                span.set("mesh.module", module);
+            }
+            span.end_call(&record, None);
+        }
         let module = module.map(|name| format!("{name:.64}").into());
         self.records.add(module.as_ref(), &record, self.records.audit.begin(None, b""));
 

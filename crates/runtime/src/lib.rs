@@ -27,6 +27,7 @@ mod node;
 mod records;
 mod routes;
 mod serve;
+mod spans;
 
 pub use admin::permissions::permissions;
 #[doc(hidden)]

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use mesh_mcp::json::Object;
 use mesh_mcp::{Listing, Tool};
 use mesh_protocol::{ErrorKind, LogLevel, Method, Origin, RpcError, TraceId};
+use mesh_telemetry::Span;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -40,6 +41,9 @@ pub struct Call {
     /// The trace that it belongs to, for its record.
     #[doc(hidden)]
     pub trace_id: Option<TraceId>,
+    /// Set if traces are on. It ends with the record.
+    #[doc(hidden)]
+    pub span: Option<Span>,
     /// Set if its record goes to the audit log.
     #[doc(hidden)]
     pub audited: Option<Box<Audited>>,
@@ -63,6 +67,7 @@ impl Call {
             origin: Origin::Node,
             session_child: None,
             trace_id: None,
+            span: None,
             audited: None,
             method: None,
             meta: Object::new(),

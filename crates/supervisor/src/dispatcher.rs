@@ -41,6 +41,7 @@ use liveness::Doubt;
 use mesh_config::ModuleConfig;
 use mesh_mcp::{Incoming, Listing, code};
 use mesh_protocol::{Method, Origin, TraceId};
+use mesh_telemetry::Span;
 use questions::Questions;
 use queue::FairQueue;
 use request::Request;
@@ -82,6 +83,7 @@ struct Finished {
     sent: Option<Instant>,
     origin: Origin,
     trace_id: Option<TraceId>,
+    span: Option<Span>,
     audited: Option<Box<Audited>>,
     caller: Box<dyn Caller>,
     outcome: Result<Answer, Failure>,
@@ -196,9 +198,20 @@ impl Dispatcher {
 
     /// Answers a call without taking it.
     pub(crate) fn refuse(&mut self, call: Call, caller: Box<dyn Caller>, failure: Failure, now: Instant) {
-        let Call { tool, method, origin, trace_id, audited, .. } = call;
+        let Call { tool, method, origin, trace_id, span, audited, .. } = call;
         let outcome = Err(failure);
-        self.finished(Finished { tool, method, arrived: now, sent: None, origin, trace_id, audited, caller, outcome });
+        self.finished(Finished {
+            tool,
+            method,
+            arrived: now,
+            sent: None,
+            origin,
+            trace_id,
+            span,
+            audited,
+            caller,
+            outcome,
+        });
     }
 
     /// Moves calls from the queues to the least busy children, while any has room.

@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 use mesh_mcp::json;
+use mesh_telemetry::Span;
 use std::collections::BTreeMap;
 
 const LONGEST_NAME: usize = 255;
@@ -42,6 +43,20 @@ impl Publication {
         }
 
         Ok(Self { event, data: Bytes::copy_from_slice(data.unwrap_or("null").as_bytes()), id, headers })
+    }
+
+    pub(crate) fn has_header(&self, name: &str) -> bool {
+        self.headers.keys().any(|own| own.eq_ignore_ascii_case(name))
+    }
+
+    /// Names this span as the event's cause.
+    pub(crate) fn join_trace(&mut self, span: &Span) {
+        self.headers.insert("traceparent".to_owned(), span.traceparent());
+
+        let state = span.tracestate().filter(|state| check_header("tracestate", state).is_ok());
+        if let Some(state) = state.filter(|_| !self.has_header("tracestate")) {
+            self.headers.insert("tracestate".to_owned(), state);
+        }
     }
 
     /// Whether the event is among those that a subject pattern, with `*` and `>`, stands for.

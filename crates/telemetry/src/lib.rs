@@ -1,4 +1,4 @@
-//! Spans that follow OpenTelemetry's conventions for MCP, and their export by OTLP. Knows no bus and no module.
+//! Spans that follow OpenTelemetry's conventions for MCP, and their export by OTLP. Knows no bus and no process.
 //!
 //! Like the log, tracing belongs to the whole process. A command calls [`start`] once, and from then on anything may
 //! begin a [`Span`]. A span that has ended waits in the `queue`, from which the SDK's thread hands it to the

@@ -2,9 +2,10 @@
 
 use crate::parent::{self, Parent};
 use crate::tracers;
+use mesh_protocol::{CallRecord, TraceId};
 use opentelemetry::trace::{Span as _, SpanBuilder, SpanKind, Status, TraceContextExt, Tracer as _};
 use opentelemetry::{Context, KeyValue};
-use std::time::Duration;
+use std::borrow::Cow;
 
 /// The bytes of any one text that a span keeps. Callers choose much of it.
 const LONGEST_TEXT: usize = 256;
@@ -62,13 +63,18 @@ impl Span {
     }
 
     /// The id of its trace.
-    pub fn trace_id(&self) -> u128 {
-        u128::from_be_bytes(self.0.span_context().trace_id().to_bytes())
+    pub fn trace_id(&self) -> TraceId {
+        TraceId(self.0.span_context().trace_id().to_bytes())
     }
 
     /// What makes it the parent of the next hop's span.
     pub fn traceparent(&self) -> String {
         parent::traceparent(self.0.span_context())
+    }
+
+    /// What it has kept of its parent's `tracestate`.
+    pub fn tracestate(&self) -> Option<String> {
+        Some(self.0.span_context().trace_state().header()).filter(|state| !state.is_empty())
     }
 
     /// Says which tool a `tools/call` is for.
@@ -80,18 +86,30 @@ impl Span {
         }
     }
 
-    /// Says which prompt a `prompts/get` is for.
-    pub fn set_prompt(&mut self, prompt: &str) {
-        if self.is_sampled() {
-            self.0.update_name(["prompts/get ", bounded(prompt)].concat());
-            self.set("gen_ai.prompt.name", prompt);
+    /// Says which tool, prompt or resource a request is about. `param` finds a string among its `params`.
+    pub fn set_target<'a>(&mut self, method: &str, param: impl Fn(&str) -> Option<Cow<'a, str>>) {
+        if !self.is_sampled() {
+            return;
         }
-    }
 
-    /// Says which resource a request is about.
-    pub fn set_resource(&mut self, uri: &str) {
-        if self.is_sampled() {
-            self.set("mcp.resource.uri", &without_secrets(uri));
+        match method {
+            "tools/call" => {
+                if let Some(tool) = param("name") {
+                    self.set_tool(&tool);
+                }
+            }
+            "prompts/get" => {
+                if let Some(prompt) = param("name") {
+                    self.0.update_name(["prompts/get ", bounded(&prompt)].concat());
+                    self.set("gen_ai.prompt.name", &prompt);
+                }
+            }
+            "resources/read" | "resources/subscribe" | "resources/unsubscribe" => {
+                if let Some(uri) = param("uri") {
+                    self.set("mcp.resource.uri", &without_secrets(&uri));
+                }
+            }
+            _ => {}
         }
     }
 
@@ -102,9 +120,17 @@ impl Span {
         }
     }
 
-    /// Adds an attribute, in seconds.
-    pub fn set_duration(&mut self, key: &'static str, duration: Duration) {
-        self.0.set_attribute(KeyValue::new(key, duration.as_secs_f64()));
+    /// Ends a node's span with its call's record. `code` is that of the bundle's JSON-RPC error, if it gave one.
+    pub fn end_call(mut self, record: &CallRecord<'_>, code: Option<i64>) {
+        let queued = record.duration.saturating_sub(record.at_bundle.unwrap_or_default());
+        self.0.set_attribute(KeyValue::new("mesh.queue.duration", queued.as_secs_f64()));
+        self.set("mesh.caller", record.origin.name());
+
+        match (record.failure, code) {
+            (None, _) => self.succeed(),
+            (Some(_), Some(code)) => self.fail_with_code(code),
+            (Some((kind, _)), None) => self.fail(&kind.to_string()),
+        }
     }
 
     /// Ends it as a success.

@@ -38,7 +38,8 @@ async fn read_once(args: &Args, caller: &Caller<'_>) -> Outcome {
 
 async fn follow(args: &Args, caller: &Caller<'_>) -> Outcome {
     // Before the first read, so that no change falls between the two.
-    let subscribing = caller.client.subscribe_at(&args.module, &args.uri, args.flags.mesh.settings.node.as_deref());
+    let subscribing =
+        caller.client.subscribe_at(&args.module, &args.uri, args.flags.mesh.settings.node.as_deref(), &[]);
     let subscribed = tokio::time::timeout(args.flags.timeout.unwrap_or(Duration::MAX), subscribing).await;
     let mut updates =
         subscribed.ok().with_context(|| format!("timeout: {} did not answer resources/subscribe", args.module))??;

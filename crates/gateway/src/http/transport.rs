@@ -10,6 +10,7 @@ use crate::outlet::Outlet;
 use crate::revision::{self, Era, WITH_SESSIONS};
 use crate::rpc::{self, Fault};
 use crate::session::Session;
+use crate::trace::Carrier;
 use crate::viewer::Viewer;
 use axum::body::Body;
 use axum::http::header::{ALLOW, RETRY_AFTER};
@@ -107,7 +108,13 @@ impl Transport<'_> {
         };
 
         let session = entry.as_ref().map_or_else(|| Session::new(Outlet::default()), |entry| entry.session.clone());
-        let origin = Origin { viewer: self.viewer, session, outlet: Outlet::default(), streaming: accept.streaming };
+        let origin = Origin {
+            viewer: self.viewer,
+            session,
+            outlet: Outlet::default(),
+            streaming: accept.streaming,
+            carrier: Carrier::http(headers),
+        };
         let id = id.map(str::to_owned);
         let Some(answering) = methods::accept(&origin, input) else { return Ok(StatusCode::ACCEPTED.into_response()) };
 

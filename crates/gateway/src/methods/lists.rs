@@ -88,7 +88,8 @@ pub(super) async fn gather(context: &Context, method: Method) -> Result<Vec<(Str
     let of_module = |module: String| async move {
         let traits = listing.traits_of(&module);
         let listed = async {
-            call::client(context, traits)?.list_entries(&module, method, node, call::wanted(context, traits)).await
+            let (client, wanted) = (call::client(context, traits)?, call::wanted(context, traits));
+            client.list_entries(&module, method, node, wanted, context.trace_headers()).await
         };
         let cause = match tokio::time::timeout(LIST_TIMEOUT, listed).await {
             Ok(Ok(entries)) => {

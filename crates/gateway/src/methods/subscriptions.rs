@@ -133,7 +133,8 @@ async fn follow_resource(
     let _place = call::take_place(context)?;
     let speaker = Speaker::new(context, context.whole().await.traits_of(&resource.module));
     let client = speaker.on(directory.connected_client()?)?;
-    let mut updates = client.subscribe_at(&resource.module, &resource.uri, node.as_deref()).await?;
+    let mut updates =
+        client.subscribe_at(&resource.module, &resource.uri, node.as_deref(), context.trace_headers()).await?;
     Ok(async move {
         loop {
             tokio::select! {
@@ -158,7 +159,7 @@ async fn subscribe_again(
     loop {
         let client = speaker.on(clients.borrow_and_update().clone());
         if let Ok(client) = client
-            && let Ok(updates) = client.subscribe_at(&resource.module, &resource.uri, node).await
+            && let Ok(updates) = client.subscribe_at(&resource.module, &resource.uri, node, &[]).await
         {
             return updates;
         }

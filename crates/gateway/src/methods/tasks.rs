@@ -123,6 +123,7 @@ pub(super) async fn list(context: &Context) -> Outcome {
         let traits = listing.traits_of(&place.module);
         let (client, wanted) = (call::client(context, traits).ok()?, call::wanted(context, traits));
         let request = client.mcp(&place.module, Method::GetTask.name()).on_node(&place.node).wanting(wanted);
+        let request = request.headers(context.trace_headers());
         match request.send(Object::new().string("taskId", &place.id).finish()).await {
             Ok(reply) => Some(renamed(reply.body, &place.id, &id)),
             Err(error) => {

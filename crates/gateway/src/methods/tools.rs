@@ -22,6 +22,10 @@ pub(super) async fn call(context: &mut Context) -> Outcome {
         Ok(tool) => tool,
         Err(fault) => return unknown(context, fault),
     };
+    if let Some(trace) = &mut context.trace {
+        trace.span.set(if tool.target.seat { "mesh.seat" } else { "mesh.module" }, &tool.target.owner);
+    }
+
     let call = match Call::resume(context)? {
         Some(Ok(call)) => Ok(call),
         Some(Err(question)) => return Ok(question),

@@ -4,6 +4,7 @@ use super::Request;
 use super::caller::BusCaller;
 use crate::access::Viewer;
 use crate::module::BusModule;
+use crate::spans;
 use async_nats::{HeaderMap, Subject};
 use mesh_client::header;
 use mesh_protocol::{CallHeaders, ErrorKind, HeaderError, Method, Route};
@@ -16,7 +17,7 @@ pub(crate) fn submit(module: &BusModule, request: Request<'_>) {
     let mut caller = Box::new(BusCaller::new(module.on_bus().clone(), reply_to));
 
     let mut call = match route {
-        Route::Tool { tool, .. } | Route::Seat { tool, .. } => Call::new(tool, payload),
+        Route::Tool { ref tool, .. } | Route::Seat { ref tool, .. } => Call::new(&**tool, payload),
         Route::Mcp { method, .. } => match Method::from_subject(method) {
             Some(method) => Call::for_method(method, payload),
             None => {
@@ -42,6 +43,9 @@ pub(crate) fn submit(module: &BusModule, request: Request<'_>) {
         let viewer = Viewer { origin: call.origin, is_unfiltered: false };
         return crate::catalogue::reply_briefly(module, &viewer, caller.reply_to);
     }
+
+    let span = spans::for_request(&module.bus().node, Some(&route), headers.as_ref(), &call.arguments);
+    spans::attach(&mut call, span, module.name());
 
     match refusal.map_or_else(|| admit(module, &call, &mut caller), Err) {
         Ok(()) => module.supervisor.call(call, caller),
@@ -81,9 +85,7 @@ fn apply_headers(headers: &HeaderMap, call: &mut Call, caller: &mut BusCaller) -
     call.session_child = get(header::SESSION_CHILD).map(Box::from);
     call.log_level = asked.log_level;
     call.accepts_input_required = asked.accepts_input_required;
-    for (name, value) in asked.trace {
-        call.add_meta(name, value);
-    }
+    spans::pass_on(call, asked.trace);
 
     caller.call_id = asked.call_id.filter(|id| Some(*id) != reply_to).map(Box::from);
     caller.progress_to = asked.progress_to.map(Subject::from);

@@ -7,6 +7,7 @@ use crate::events::stored::StoreError;
 use crate::events::streams::Streams;
 use crate::ingress::Request;
 use crate::module::BusModule;
+use crate::spans;
 use async_nats::HeaderMap;
 use async_nats::jetstream::consumer::{AckPolicy, DeliverPolicy, PullConsumer, pull};
 use async_nats::jetstream::{self, AckKind};
@@ -55,9 +56,10 @@ pub(crate) fn call_for(
     if let Some(id) = cloud_events::id(|name| header::get(headers, name)).filter(|id| id.len() <= LONGEST_EVENT_ID) {
         call.add_meta("mesh/event-id", &id);
     }
-    for (name, value) in trace_context(|name| header::get(headers, name)) {
-        call.add_meta(name, value);
-    }
+
+    let span = spans::for_reaction(&module.bus().node, &on.tool, event, headers);
+    spans::pass_on(&mut call, trace_context(|name| header::get(headers, name)));
+    spans::attach(&mut call, span, module.name());
     call
 }
 

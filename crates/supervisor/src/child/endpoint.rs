@@ -266,7 +266,7 @@ impl<'a> ChildEndpoint<'a> {
     }
 
     fn publish(&self, id: Option<&str>, params: &str) {
-        let event = match Publication::read(params) {
+        let mut event = match Publication::read(params) {
             Ok(event) => event,
             Err(cause) => return self.refuse_event(id, INVALID_PARAMS, &cause),
         };
@@ -277,6 +277,14 @@ impl<'a> ChildEndpoint<'a> {
             return self.refuse_event(id, SERVER_ERROR, &cause);
         }
         let Some(deferred) = self.with_connection(|connection| connection.defer(id, params.len())) else { return };
+
+        if mesh_telemetry::is_on() && !event.has_header("traceparent") {
+            self.task.dispatcher.with(|dispatcher| {
+                if let Some(span) = dispatcher.publishing_span(self.task.id, Instant::now()) {
+                    event.join_trace(span);
+                }
+            });
+        }
 
         // The event may be confirmed after this child has ended.
         let child = self.task.id;

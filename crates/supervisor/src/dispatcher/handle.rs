@@ -84,11 +84,12 @@ impl DispatcherHandle {
 
     /// Answers the caller, and makes the call's one record.
     fn answer(&self, finished: Finished, now: Instant) {
-        let Finished { tool, method, arrived, sent, origin, trace_id, audited, caller, outcome } = finished;
+        let Finished { tool, method, arrived, sent, origin, trace_id, span, audited, caller, outcome } = finished;
         let mut failure = match &outcome {
             Ok(answer) => answer.tool_error.clone().map(|message| (ErrorKind::ToolError, message)),
             Err(failure) => Some((failure.kind_on_bus(), failure.message.clone())),
         };
+        let code = outcome.as_ref().err().and_then(|failure| Some(failure.rpc.as_ref()?.code));
         if let Err(TooLarge(message)) = caller.deliver(outcome) {
             failure = Some((ErrorKind::TooLarge, message));
         }
@@ -100,6 +101,9 @@ impl DispatcherHandle {
         self.shared.stats.lock().record(&record);
         if self.shared.outcomes.count(&record, arrived, now) {
             self.shared.wake_controller();
+        }
+        if let Some(span) = span {
+            span.end_call(&record, code);
         }
         self.shared.host.record(&record, audited);
     }

@@ -1,4 +1,4 @@
-//! Whose call a child's question or log message belongs to.
+//! Whose call a child's question, log message or event belongs to.
 //!
 //! On stdio such a message names no call. It is passed on only if all the work that the child may be doing is one
 //! caller's, so that it cannot reach the wrong one. Over HTTP it may come on the stream of its call, which settles
@@ -11,6 +11,7 @@ use crate::audience::Channel;
 use crate::lifecycle::Generation;
 use mesh_config::Isolate;
 use mesh_protocol::{Method, Origin};
+use mesh_telemetry::Span;
 use std::time::Instant;
 
 /// Why a message has no owner.
@@ -92,6 +93,20 @@ impl Dispatcher {
         let mut owners: Vec<_> = child.requests().collect();
         owners.sort_by_key(|request| std::cmp::Reverse(rank(request)));
         Ok(owners)
+    }
+
+    /// The span of the call that has published an event, if the child can be working on no other.
+    pub(crate) fn publishing_span(&self, id: Generation, now: Instant) -> Option<&Span> {
+        let child = self.children.iter().find(|child| child.id == id)?;
+        if let Some(number) = child.related {
+            return child.requests().find(|request| request.number == number)?.span.as_ref();
+        }
+
+        let has_abandoned_call = !child.abandoned.all(now, |_| false);
+        if child.calls() != 1 || has_abandoned_call || self.tasks.running_at(id).next().is_some() {
+            return None;
+        }
+        child.requests().next()?.span.as_ref()
     }
 }
 

@@ -10,6 +10,7 @@ use mesh_config::ModuleConfig;
 use mesh_mcp::json::Object;
 use mesh_mcp::{Arguments, Params, Shape};
 use mesh_protocol::{LogLevel, Method, Origin, TraceId};
+use mesh_telemetry::Span;
 use std::time::Instant;
 
 pub(crate) struct Request {
@@ -38,6 +39,7 @@ pub(crate) struct Request {
     pub(super) accepts_input_required: bool,
     pub(super) origin: Origin,
     trace_id: Option<TraceId>,
+    pub(super) span: Option<Span>,
     pub(super) audited: Option<Box<Audited>>,
     pub(super) caller: Box<dyn Caller>,
     reports_progress: bool,
@@ -96,6 +98,7 @@ impl Request {
             accepts_input_required: call.accepts_input_required,
             origin: call.origin,
             trace_id: call.trace_id,
+            span: call.span,
             audited: call.audited,
             caller,
             reports_progress: call.progress,
@@ -145,7 +148,18 @@ impl Request {
     }
 
     pub(super) fn finish(self, outcome: Result<Answer, Failure>) -> Finished {
-        let Self { tool, method, clock, origin, trace_id, audited, caller, .. } = self;
-        Finished { tool, method, arrived: clock.arrived, sent: clock.sent, origin, trace_id, audited, caller, outcome }
+        let Self { tool, method, clock, origin, trace_id, span, audited, caller, .. } = self;
+        Finished {
+            tool,
+            method,
+            arrived: clock.arrived,
+            sent: clock.sent,
+            origin,
+            trace_id,
+            span,
+            audited,
+            caller,
+            outcome,
+        }
     }
 }
