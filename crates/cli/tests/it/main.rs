@@ -70,6 +70,7 @@ mod team;
 mod timeouts;
 mod tools;
 mod topologies;
+mod traces;
 mod trees;
 mod verify;
 mod verify_library;

@@ -9,6 +9,7 @@ mod limits;
 mod own_format;
 mod published;
 mod remote;
+mod telemetry;
 mod versions;
 
 use std::path::PathBuf;
