@@ -11,10 +11,11 @@ mod rig;
 mod scale;
 mod search;
 mod team;
+mod traces;
 
 type Part = (&'static str, fn(&rig::Rig));
 
-const PARTS: [Part; 15] = [
+const PARTS: [Part; 16] = [
     ("floor", floor::compare),
     ("growth", floor::growth),
     ("gateway", gateway::run),
@@ -23,6 +24,7 @@ const PARTS: [Part; 15] = [
     ("names", team::names),
     ("callers", team::callers),
     ("probation", probation::run),
+    ("traces", traces::run),
     ("modules", scale::modules),
     ("console", console::run),
     ("replicas", scale::replicas),

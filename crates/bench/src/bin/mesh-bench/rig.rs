@@ -37,6 +37,10 @@ impl Program {
     fn start_with(program: impl AsRef<Path>, args: &[&str], stdout: Stdio) -> Self {
         let mut command = Command::new(program.as_ref());
         command.args(args).env_remove("NATS_URL").stdout(stdout).stderr(Stdio::null());
+        // These would turn traces on, or change what they cost.
+        for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"OTEL_")) {
+            command.env_remove(name);
+        }
         let started = Self(command.spawn().unwrap_or_else(|error| panic!("{}: {error}", program.as_ref().display())));
         RUNNING.lock().unwrap_or_else(PoisonError::into_inner).push(Pid::from_child(&started.0));
         started
