@@ -58,7 +58,7 @@ pub(crate) fn run(rig: &Rig) {
     row("64 B, 128 in flight: calls/s", &medians(rates));
     row("host CPU per small call: ns", &medians(cpus));
     row("64 B, 1 in flight: median µs", &medians(latencies));
-    row("memory after the load: KiB", &hosts.each_ref().map(|(_, host)| host.heap()));
+    row("heap after the load: KiB", &hosts.each_ref().map(|(_, host)| host.heap()));
 
     // A node sends its last spans as it stops.
     drop(hosts);
