@@ -7,6 +7,7 @@
 
 mod actions;
 mod feed;
+mod fields;
 mod guard;
 mod history;
 mod jobs;
@@ -14,6 +15,7 @@ mod monitor;
 mod pages;
 mod paths;
 mod problems;
+mod refusal;
 mod request;
 mod routes;
 mod schema_form;

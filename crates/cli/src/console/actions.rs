@@ -1,7 +1,8 @@
 //! The forms that change something. Each begins a job that does what the matching command does.
 
 use super::jobs::{Ending, Job};
-use super::request::{Refusal, Request};
+use super::refusal::Refusal;
+use super::request::Request;
 use super::tool_call::{self, ListedTool};
 use super::{paths, schema_form};
 use crate::letters::{self, Fleet};

@@ -1,7 +1,8 @@
 //! What the user has set going: calls, restarts, rollbacks and retries. A job goes on if its page is closed.
 
+use super::fields::Fields;
 use super::paths;
-use super::request::{Fields, Refusal};
+use super::refusal::Refusal;
 use axum::http::StatusCode;
 use mesh_client::Progress;
 use std::cell::{Cell, OnceCell, RefCell};

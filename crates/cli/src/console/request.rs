@@ -1,9 +1,10 @@
-//! What a page is given, and how it refuses.
+//! What a page or an action is given.
 
+use super::fields::Fields;
 use super::jobs::Job;
+use super::refusal::Refusal;
 use super::snapshot::{ModuleCopy, Snapshot};
 use super::state::Console;
-use axum::http::StatusCode;
 use mesh_client::Client;
 use std::rc::Rc;
 
@@ -68,41 +69,5 @@ impl Request {
     /// The job that the query names, if it is about this subject and is still kept.
     pub(super) fn job(&self, subject: &str) -> Option<Rc<Job>> {
         self.console.jobs.get(self.query.get("job").parse().ok()?).filter(|job| job.subject == subject)
-    }
-}
-
-/// A query, or a submitted form.
-#[derive(Default, Clone, PartialEq)]
-pub(super) struct Fields(Vec<(String, String)>);
-
-impl Fields {
-    pub(super) fn parse(encoded: &[u8]) -> Self {
-        Self(url::form_urlencoded::parse(encoded).into_owned().collect())
-    }
-
-    /// Empty if there is no such field.
-    pub(super) fn get(&self, name: &str) -> &str {
-        self.0.iter().find(|(own, _)| own == name).map_or("", |(_, value)| value)
-    }
-}
-
-/// Why a request gets no page.
-pub(super) struct Refusal {
-    pub(super) status: StatusCode,
-    pub(super) message: String,
-}
-
-impl Refusal {
-    pub(super) fn new(status: StatusCode, message: impl ToString) -> Self {
-        Self { status, message: message.to_string() }
-    }
-
-    pub(super) fn not_found(message: impl ToString) -> Self {
-        Self::new(StatusCode::NOT_FOUND, message)
-    }
-
-    /// The mesh has not given what the page needs.
-    pub(super) fn unavailable(cause: impl std::fmt::Display) -> Self {
-        Self::new(StatusCode::SERVICE_UNAVAILABLE, format!("{cause:#}"))
     }
 }

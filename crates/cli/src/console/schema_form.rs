@@ -1,6 +1,6 @@
 //! The fields that a tool's input schema makes, and the arguments that they make once filled in.
 
-use super::request::Fields;
+use super::fields::Fields;
 use crate::arguments;
 use mesh_mcp::json::{self, Object};
 use serde_json::Value;

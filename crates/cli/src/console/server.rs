@@ -1,7 +1,9 @@
 //! Takes connections, and lets a request through to its route if the guard allows that.
 
+use super::fields::Fields;
 use super::guard::{self, Guard};
-use super::request::{Fields, Refusal, Request};
+use super::refusal::Refusal;
+use super::request::Request;
 use super::state::Console;
 use super::{pages, routes};
 use axum::body::Body;

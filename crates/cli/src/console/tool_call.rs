@@ -1,7 +1,8 @@
 //! Calling a tool for the user, and the command that makes the same call.
 
 use super::jobs::{Ending, Job};
-use super::request::{Refusal, Request};
+use super::refusal::Refusal;
+use super::request::Request;
 use crate::task;
 use mesh_client::{Client, Error, ErrorKind, ModuleEntry, Reply, State, Step, ToolEntry, Wanted};
 use mesh_mcp::json::{self, Object};

@@ -2,7 +2,8 @@
 
 use super::parts::{cut, notice, text};
 use crate::console::paths;
-use crate::console::request::{Refusal, Request};
+use crate::console::refusal::Refusal;
+use crate::console::request::Request;
 use axum::http::StatusCode;
 use axum::response::{Html, IntoResponse, Response};
 use maud::{DOCTYPE, Markup, html};

@@ -3,7 +3,8 @@
 
 use super::layout::Page;
 use super::parts::{self, card, heading_under, nothing, summary, table, text};
-use crate::console::request::{Refusal, Request};
+use crate::console::refusal::Refusal;
+use crate::console::request::Request;
 use crate::console::{paths, tool_call};
 use crate::library;
 use crate::output::joined;

@@ -3,7 +3,8 @@
 use super::layout::Page;
 use super::parts::{self, card, nothing, prose, summary, table, text};
 use super::{calls, library, plots};
-use crate::console::request::{Refusal, Request};
+use crate::console::refusal::Refusal;
+use crate::console::request::Request;
 use crate::console::snapshot::{ModuleCopy, Node};
 use crate::console::{paths, problems, tool_call};
 use crate::output::{age, joined};

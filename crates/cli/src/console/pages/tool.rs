@@ -3,9 +3,11 @@
 use super::layout::Page;
 use super::parts::{card, cut, heading_under, nothing, prose, table, text, ticket};
 use super::result;
+use crate::console::fields::Fields;
 use crate::console::jobs::Job;
 use crate::console::paths;
-use crate::console::request::{Fields, Refusal, Request};
+use crate::console::refusal::Refusal;
+use crate::console::request::Request;
 use crate::console::schema_form::{self, Control, Field};
 use crate::console::tool_call::ListedTool;
 use maud::{Markup, html};
