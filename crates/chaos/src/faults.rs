@@ -1,66 +1,64 @@
-//! Plans faults from a seed, and inflicts them.
+//! Inflicts the faults of one round.
 //!
-//! Bundles, nodes and servers each suffer one fault at a time, so JetStream keeps its quorum; the three overlap freely.
+//! They run in lanes: bundles, releases, nodes, servers, disks and so on. A lane has one fault at a time, and the lanes
+//! overlap freely.
 
-use crate::fleet::{Fleet, within};
-use crate::history::{Fault, Kind, Shared, Span, now};
-use crate::{Cluster, SIZE};
-use mesh_testkit::{Bus, PATIENCE, Process, Signal};
+use crate::cluster::Cluster;
+use crate::fleet::Fleet;
+use crate::history::{BAD, Fault, Kind, Shared, Span, now};
+use crate::link::{Flow, Link};
+use crate::plan::Planned;
+use crate::wait::within;
+use crate::world::World;
+use crate::{SIZE, gateways};
+use mesh_testkit::{PATIENCE, Process, Signal};
 use std::time::Duration;
 use tokio::time::{Instant, sleep, sleep_until};
 
-const PACE: Duration = Duration::from_millis(800);
-/// Both sides of the lease, the publish timeout and the call timeout.
-const HOLDS_MS: [u64; 5] = [50, 200, 600, 1400, 2400];
+/// How long a lane waits for a new version to run. A node that is down or has a full disk may take longer.
+const DEPLOY_PATIENCE: Duration = Duration::from_secs(6);
+/// A release that cannot start, one that crashes soon after, and one that fails every call.
+const BAD_RELEASES: [&[&str]; 3] = [&["--exit", "1"], &["--crash-after", "400"], &["--fail", "*"]];
+/// A full disk and a slow link last at least this long, so that something needs them meanwhile.
+const LEAST_HARDSHIP: Duration = Duration::from_secs(2);
 
-pub(crate) struct Planned {
-    number: u32,
-    kind: Kind,
-    target: usize,
-    module: &'static str,
-    hold: Duration,
-}
-
-/// Each ten in a row are one of every kind.
-pub(crate) fn plan(count: usize, seed: u64) -> Vec<Planned> {
-    let (mut rng, mut deck) = (fastrand::Rng::with_seed(seed), Kind::ALL);
-    let next = |number: usize| {
-        if number.is_multiple_of(deck.len()) {
-            rng.shuffle(&mut deck);
-        }
-        Planned {
-            number: number as u32,
-            kind: deck[number % deck.len()],
-            target: rng.usize(..SIZE),
-            module: rng.choice(["work", "work", "cron", "cron", "audit"]).unwrap(),
-            hold: Duration::from_millis(rng.choice(HOLDS_MS).unwrap()),
-        }
-    };
-    (0..count).map(next).collect()
-}
-
-pub(crate) async fn inflict(plan: Vec<Planned>, cluster: &mut Cluster, fleet: &Fleet, history: &Shared) {
+pub(crate) async fn inflict(round: &[Planned], world: &mut World) {
     use Kind::*;
-    let lane = Lane { plan: &plan, began: Instant::now(), history };
+    let World { history, fleet, gateways, remote, cluster } = world;
+    let (fleet, gateways) = (&*fleet, &*gateways);
+    let lane = Lane { round, began: Instant::now(), history };
+
+    let on_servers = [KillServer, FreezeServer, Split, OneWaySplit, KillTwoServers, EmptyDisk];
     tokio::join!(
         lane.run(&[KillBundle, FreezeBundle, Swap, Reload], async |fault| on_bundle(fault, fleet).await),
+        lane.run(&[GoodRelease, BadRelease], async |fault| release(fault, fleet).await),
         lane.run(&[KillNode, FreezeNode, RestartNode, Cut], async |fault| on_node(fault, fleet).await),
-        lane.run(&[KillServer, FreezeServer], async |fault| {
-            on_server(fault, &mut cluster.servers[fault.target], fleet).await
+        lane.run(&on_servers, async |fault| on_server(fault, cluster, fleet).await),
+        lane.run(&[FullDisk], async |fault| {
+            fault.during(fleet.fill_disk(fault.target, LEAST_HARDSHIP + fault.hold)).await
+        }),
+        lane.run(&[KillGateway], async |fault| {
+            let target = fault.variant % gateways::COUNT;
+            Fault { target, ..fault.during(gateways.kill_for(target, fault.hold)).await }
+        }),
+        lane.run(&[RestartRemote], async |fault| fault.during(remote.restart(fault.hold)).await),
+        lane.run(&[SlowLinks], async |fault| {
+            let links: Vec<_> = (0..SIZE).flat_map(|node| fleet.links(node)).chain(gateways.links()).collect();
+            fault.during(slow_down(&links, LEAST_HARDSHIP + fault.hold)).await
         }),
     );
 }
 
 struct Lane<'a> {
-    plan: &'a [Planned],
+    round: &'a [Planned],
     began: Instant,
     history: &'a Shared,
 }
 
 impl Lane<'_> {
     async fn run(&self, kinds: &[Kind], mut inflict: impl AsyncFnMut(&Planned) -> Fault) {
-        for planned in self.plan.iter().filter(|planned| kinds.contains(&planned.kind)) {
-            sleep_until(self.began + PACE * planned.number).await;
+        for planned in self.round.iter().filter(|planned| kinds.contains(&planned.kind)) {
+            sleep_until(self.began + planned.due).await;
             let fault = inflict(planned).await;
             self.history.lock().faults.push(fault);
         }
@@ -68,82 +66,181 @@ impl Lane<'_> {
 }
 
 impl Planned {
-    fn lasted(&self, from: u64, severed: Vec<usize>) -> Fault {
-        Fault { kind: self.kind, target: self.target, span: Span { from, to: now() }, severed }
+    /// A fault that lasts as long as the action.
+    async fn during(&self, action: impl Future) -> Fault {
+        let from = now();
+        action.await;
+        let span = Span { from, to: now() };
+        Fault { kind: self.kind, target: self.target, span, severed: Vec::new(), servers: Vec::new() }
     }
 
     async fn freeze(&self, process: Process) -> Fault {
-        let from = now();
-        process.signal(Signal::STOP);
-        sleep(self.hold).await;
-        process.thaw();
-        self.lasted(from, Vec::new())
+        self.during(async {
+            process.signal(Signal::STOP);
+            sleep(self.hold).await;
+            process.thaw();
+        })
+        .await
+    }
+}
+
+async fn slow_down(links: &[&Link], time: Duration) {
+    for link in links {
+        link.set_slow(true);
+    }
+    sleep(time).await;
+    for link in links {
+        link.set_slow(false);
     }
 }
 
 async fn on_bundle(fault: &Planned, fleet: &Fleet) -> Fault {
     let (node, version) = (fault.target, format!("v{}", fault.number));
-    let await_bundle = async |word: &str| {
-        let mut found = None;
-        let look = || {
-            found = fleet.bundles(node, word).pop();
-            found.is_some()
-        };
-        within(PATIENCE, look).await;
-        found.unwrap_or_else(|| panic!("n{node} runs no bundle with {word}"))
-    };
     if let Kind::Swap | Kind::Reload = fault.kind {
-        let (process, from) = (fleet.process(node).await, now());
-        if fault.kind == Kind::Swap {
-            fleet.deploy(node, &version);
-        } else {
-            fleet.configure(node, &version);
-            process.signal(Signal::HUP);
-        }
-        await_bundle(&version).await;
-        return fault.lasted(from, Vec::new());
+        let process = fleet.process(node).await;
+        let change = async {
+            if fault.kind == Kind::Swap {
+                fleet.deploy(node, &version);
+            } else {
+                fleet.configure(node, &version);
+                process.signal(Signal::HUP);
+            }
+            within(DEPLOY_PATIENCE, || !fleet.bundles(node, &version).is_empty()).await
+        };
+        return fault.during(change).await;
     }
+
     // A killed bundle is launched again only by a call, which a standby's may not get for long; so another will do.
-    let bundle = match fleet.bundles(node, &format!("{}.journal", fault.module)).pop() {
-        Some(bundle) => bundle,
-        None => await_bundle(".journal").await,
-    };
+    let mut bundles = fleet.bundles(node, &format!("{}.journal", fault.module));
+    within(PATIENCE, || {
+        if bundles.is_empty() {
+            bundles = fleet.bundles(node, ".journal");
+        }
+        !bundles.is_empty()
+    })
+    .await;
+    assert!(!bundles.is_empty(), "n{node} runs no bundle");
+    let bundle = bundles[fault.variant % bundles.len()];
+
     if fault.kind == Kind::FreezeBundle {
         return fault.freeze(bundle).await;
     }
-    let (tree, from) = (fleet.tree_of(node, bundle).await, now());
-    bundle.signal(Signal::KILL);
-    fleet.expect_end_of(tree).await;
-    fault.lasted(from, Vec::new())
+    let tree = fleet.tree_of(node, bundle).await;
+    fault
+        .during(async {
+            bundle.signal(Signal::KILL);
+            fleet.expect_end_of(tree).await;
+        })
+        .await
+}
+
+/// Whatever is released stays on the disk, so that a bad version also meets the faults that follow.
+async fn release(fault: &Planned, fleet: &Fleet) -> Fault {
+    let (version, flags) = match fault.kind {
+        Kind::BadRelease => (format!("{BAD}{}", fault.number), BAD_RELEASES[fault.variant % BAD_RELEASES.len()]),
+        _ => (format!("v{}", fault.number), &[][..]),
+    };
+    fault
+        .during(async {
+            fleet.release(fault.target, &version, flags);
+            within(DEPLOY_PATIENCE, || fleet.has_run(fault.target, "shop", &version)).await
+        })
+        .await
 }
 
 async fn on_node(fault: &Planned, fleet: &Fleet) -> Fault {
-    let (node, from) = (fault.target, now());
+    let node = fault.target;
     match fault.kind {
         Kind::FreezeNode => fault.freeze(fleet.process(node).await).await,
         Kind::Cut => {
-            fleet.set_cut(node, true);
-            sleep(fault.hold).await;
-            fleet.set_cut(node, false);
-            fault.lasted(from, vec![node])
+            let cut = async {
+                for link in fleet.links(node) {
+                    link.set(Flow::Blocked, Flow::Blocked);
+                }
+                sleep(fault.hold).await;
+                for link in fleet.links(node) {
+                    link.reset();
+                }
+            };
+            Fault { severed: vec![node], ..fault.during(cut).await }
         }
         kind => {
-            let killed = kind == Kind::KillNode;
-            fleet.end(node, if killed { Signal::KILL } else { Signal::TERM }).await;
-            let done = fault.lasted(from, Vec::from_iter(killed.then_some(node)));
+            let is_killed = kind == Kind::KillNode;
+            let ended = fault.during(fleet.end(node, if is_killed { Signal::KILL } else { Signal::TERM })).await;
             fleet.launch(node).await;
-            done
+            Fault { severed: Vec::from_iter(is_killed.then_some(node)), ..ended }
         }
     }
 }
 
-async fn on_server(fault: &Planned, server: &mut Bus, fleet: &Fleet) -> Fault {
-    if fault.kind == Kind::FreezeServer {
-        return fault.freeze(server.process()).await;
+/// Such a fault lasts until the servers can all reach each other again.
+async fn on_server(fault: &Planned, cluster: &mut Cluster, fleet: &Fleet) -> Fault {
+    let mut servers = vec![fault.target];
+    match fault.kind {
+        Kind::FreezeServer => return fault.freeze(cluster.servers[fault.target].process()).await,
+        Kind::KillTwoServers => servers.push((fault.target + 1) % SIZE),
+        // What only two servers have is lost if one of them loses its disk and the other is away.
+        Kind::EmptyDisk => cluster.await_replicas().await,
+        _ => {}
     }
-    let (from, severed) = (now(), fleet.connected_to(fault.target));
-    server.kill().await;
+
+    let connected = || servers.iter().flat_map(|server| fleet.connected_to(*server));
+    let mut severed: Vec<_> = connected().collect();
+    let suffer = async {
+        match fault.kind {
+            Kind::Split | Kind::OneWaySplit => split(fault, cluster).await,
+            _ => kill(fault, cluster, &servers).await,
+        }
+        cluster.await_routes().await;
+    };
+    // A node may move to such a server in the middle of it.
+    let look_on = async {
+        loop {
+            severed.extend(connected());
+            sleep(Duration::from_millis(20)).await;
+        }
+    };
+    let done = tokio::select! {
+        done = fault.during(suffer) => done,
+        never = look_on => never,
+    };
+    severed.sort_unstable();
+    severed.dedup();
+
+    if fault.kind == Kind::EmptyDisk {
+        cluster.await_replicas().await;
+    }
+    Fault { severed, servers, ..done }
+}
+
+async fn kill(fault: &Planned, cluster: &mut Cluster, servers: &[usize]) {
+    for server in servers {
+        cluster.servers[*server].kill().await;
+    }
+    if fault.kind == Kind::EmptyDisk {
+        cluster.servers[fault.target].lose_store();
+    }
     sleep(fault.hold).await;
-    server.resume().await;
-    fault.lasted(from, severed)
+    for server in servers {
+        cluster.servers[*server].resume().await;
+    }
+}
+
+/// Half of all splits end with the held bytes delivered late, and the others with those bytes lost.
+async fn split(fault: &Planned, cluster: &Cluster) {
+    let (server, other) = (fault.target, (fault.target + 1) % SIZE);
+    let (sent, received) = match fault.kind {
+        Kind::Split => (Flow::Blocked, Flow::Blocked),
+        _ if fault.variant % 4 < 2 => (Flow::Blocked, Flow::Open),
+        _ => (Flow::Open, Flow::Blocked),
+    };
+    cluster.network.set(server, sent, received);
+
+    let (carries, ()) = tokio::join!(cluster.carries(server, other), sleep(fault.hold));
+    assert!(!carries, "the split has not parted s{server} from s{other}");
+    if fault.variant.is_multiple_of(2) {
+        cluster.network.set(server, Flow::Open, Flow::Open);
+    } else {
+        cluster.network.reset(server);
+    }
 }

@@ -1,60 +1,69 @@
 //! The three nodes, their bundles, and what those wrote down.
 
-use crate::history::{Call, Execution, Shared};
-use crate::{Cluster, SIZE, proxy::Proxy};
-use mesh_testkit::{PATIENCE, Process, Running, Signal, Site, Value, eventually, module};
-use parking_lot::Mutex;
-use std::collections::BTreeSet;
-use std::time::{Duration, Instant};
-use std::{fs, io::Write, path::Path};
+mod disk;
+mod modules;
 
-pub(crate) const STREAM: &str = "MESH_EVENTS";
-pub(crate) const CALL_TIMEOUT: Duration = Duration::from_secs(2);
+pub(crate) use modules::{ALL as MODULES, STREAM};
+
+use crate::SIZE;
+use crate::cluster::Cluster;
+use crate::history::{Call, Execution, Life, Shared, Span, now};
+use crate::link::{self, Link};
+use crate::wait::within;
+use disk::Disk;
+use mesh_testkit::{PATIENCE, Port, Process, Running, Signal, Site, Value, eventually};
+use parking_lot::Mutex;
+use std::collections::{BTreeSet, HashMap};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{fs, io::Write};
+
 /// Many times `stop_timeout`, and far less than a stray descendant of the puppet would live.
 const LAST_CHANCE: Duration = Duration::from_secs(20);
+/// A service manager's wait before it starts a node again.
+const RESTART_PAUSE: Duration = Duration::from_millis(500);
+const NO_SPACE: &str = "No space left on device";
 
 struct Member {
+    /// Only while it is ready, with the time at which it was started.
+    serve: Mutex<Option<(Running, u64)>>,
+    disk: Disk,
     site: Site,
-    wires: Vec<Proxy>,
-    /// Only while it is ready.
-    serve: Mutex<Option<Running>>,
+    links: Vec<Link>,
+    metrics: Port,
     log: fs::File,
 }
 
 pub(crate) struct Fleet {
+    binary: PathBuf,
+    remote_url: String,
     members: Vec<Member>,
     history: Shared,
-}
-
-/// Polls for at most `limit`, and says whether the condition came true.
-pub(crate) async fn within(limit: Duration, mut holds: impl FnMut() -> bool) -> bool {
-    let began = Instant::now();
-    while !holds() {
-        if began.elapsed() > limit {
-            return false;
-        }
-        tokio::time::sleep(Duration::from_millis(20) + began.elapsed() / 4).await;
-    }
-    true
 }
 
 fn about(process: Process, file: &str) -> String {
     fs::read_to_string(format!("/proc/{}/{file}", process.pid())).unwrap_or_default()
 }
 
+/// Starting and stopping.
 impl Fleet {
-    pub(crate) async fn start(binary: &Path, cluster: &Cluster, history: Shared, logs: &Path) -> Self {
-        let mut fleet = Self { members: Vec::new(), history };
+    pub(crate) async fn start(
+        binary: &Path,
+        cluster: &Cluster,
+        remote_url: &str,
+        history: Shared,
+        logs: &Path,
+    ) -> Self {
+        let mut fleet = Self { binary: binary.into(), remote_url: remote_url.into(), members: Vec::new(), history };
         for node in 0..SIZE {
-            let mut wires = Vec::new();
-            for server in &cluster.servers {
-                wires.push(Proxy::to(server.port()).await);
-            }
-            let urls: Vec<_> = wires.iter().map(|wire| format!("nats://127.0.0.1:{}", wire.port)).collect();
-            let site = Site::new(binary).named(&format!("n{node}")).env("NATS_URL", urls.join(","));
+            let links = cluster.links().await;
+            let site = Site::new(binary).named(&format!("n{node}")).env("NATS_URL", link::urls(&links));
+            let disk = Disk::mount(site.path("state")).await;
             let log = fs::File::create(logs.join(format!("n{node}.log"))).unwrap();
-            fleet.members.push(Member { site, wires, serve: Mutex::default(), log });
+            fleet.members.push(Member { serve: Mutex::default(), disk, site, links, metrics: Port::free(), log });
+
             fleet.deploy(node, "0");
+            fleet.release(node, "0", &[]);
             fleet.configure(node, "0");
             fleet.launch(node).await;
         }
@@ -63,56 +72,66 @@ impl Fleet {
 
     /// Replaces the file that the module `work` runs.
     pub(crate) fn deploy(&self, node: usize, version: &str) {
-        self.members[node]
-            .site
-            .install("work", &["--tool", "mailer.send", "--descend", "daemon", "--version", version]);
+        let flags = ["--tool", "mailer.send", "--descend", "daemon", "--version", version];
+        self.members[node].site.install("work", &flags);
+    }
+
+    /// Replaces the file that the module `shop` runs.
+    pub(crate) fn release(&self, node: usize, version: &str, flags: &[&str]) {
+        self.members[node].site.install("shop", &[&["--version", version], flags].concat());
     }
 
     /// Writes the configuration, with this version of the module that wants the exclusive seat.
     pub(crate) fn configure(&self, node: usize, version: &str) {
-        let limits = format!("call_timeout = '{CALL_TIMEOUT:?}'\nstop_timeout = '1s'");
-        let events = format!("events = {{ stream = '{STREAM}', replicas = {SIZE}, publish_timeout = '1500ms' }}");
-        let reaction = "on = [{ event = 'work.tick', tool = 'echo', max_deliver = 1000 }]";
-        let cron = ["--tool", "scheduler.tick", "--descend", "setsid", "--version", version];
-        self.members[node].site.configure(
-            &[
-                format!(
-                    "seat_lease = '1s'\n{events}\n[modules.work]\ncommand = './work'\nseats = ['mailer']\n{limits}\n"
-                ),
-                module("cron", &cron, &format!("exclusive_seats = ['scheduler']\n{limits}")),
-                module("audit", &[], &format!("{reaction}\n{limits}")),
-            ]
-            .concat(),
-        );
+        let Member { site, metrics, .. } = &self.members[node];
+        let toml = modules::configuration(metrics.number(), &format!("{}{node}", self.remote_url), version);
+        // A node that is starting must not read half of it.
+        let draft = site.write("draft.toml", format!("node = 'n{node}'\n{toml}"));
+        fs::rename(draft, site.path("mesh.toml")).unwrap();
     }
 
+    /// A node may refuse to start on a full disk, if it says so. It is then started again.
     pub(crate) async fn launch(&self, node: usize) {
-        let Member { site, serve, .. } = &self.members[node];
-        let running = site.spawn(&["serve", "--config", "mesh.toml"]);
-        running.await_log(&format!("node n{node} is ready")).await;
-        *serve.lock() = Some(running);
-    }
+        let Member { site, serve, disk, log, .. } = &self.members[node];
+        let ready = format!("node n{node} is ready");
+        eventually(&ready, async || {
+            let began = now();
+            let running = Running::spawn(disk.enter(site, &self.binary).args(["serve", "--config", "mesh.toml"]));
+            let has_ended = || !running.process().is_alive();
+            eventually(&ready, async || has_ended() || running.log().contains(&ready)).await;
+            if !has_ended() {
+                *serve.lock() = Some((running, began));
+                return true;
+            }
 
-    /// Waits until the node is up.
-    pub(crate) async fn process(&self, node: usize) -> Process {
-        let mut found = None;
-        eventually("a node is up", async || {
-            found = self.members[node].serve.lock().as_ref().map(Running::process);
-            found.is_some()
+            let said = running.finish().await.stderr;
+            assert!(said.lines().last().is_some_and(|line| line.contains(NO_SPACE)), "n{node} did not start:\n{said}");
+            (&*log).write_all(said.as_bytes()).unwrap();
+            tokio::time::sleep(RESTART_PAUSE).await;
+            false
         })
         .await;
-        found.unwrap()
     }
 
-    /// Ends a node, and notes what outlives it.
+    /// Ends a node, and notes what outlives it and what it has audited.
     pub(crate) async fn end(&self, node: usize, signal: Signal) {
         let Member { site, serve, log, .. } = &self.members[node];
-        let running = serve.lock().take().unwrap();
+        let is_killed = signal == Signal::KILL;
+        let counted = self.audit_records_lost(node).await;
+
+        let (running, began) = serve.lock().take().unwrap();
         assert!(running.process().is_alive(), "n{node} has ended by itself");
         let below = running.process().descendants();
         let finished = running.end(signal).await;
+        let span = Span { from: began, to: now() };
         (&*log).write_all(finished.stderr.as_bytes()).unwrap();
-        assert!(signal == Signal::KILL || finished.status.success(), "n{node} stopped with {}", finished.status);
+        assert!(is_killed || finished.status.success(), "n{node} stopped with {}", finished.status);
+
+        let before = finished.stderr.split_once(" audit records in all were not stored").map(|(before, _)| before);
+        let logged = before.map_or(0, |before| before.rsplit(' ').next().unwrap().parse().unwrap());
+        let life = Life { node, span, is_killed, records_lost: counted.max(logged), audited: self.take_audited(node) };
+        self.history.lock().lives.push(life);
+
         self.expect_end_of(below).await;
         within(LAST_CHANCE, || site.inhabitants().is_empty()).await;
         self.history.lock().left.extend(site.inhabitants());
@@ -127,10 +146,24 @@ impl Fleet {
         .await;
         self.history.lock().left.extend(doomed.iter().map(|process| process.pid()));
     }
+}
+
+/// What faults are aimed at.
+impl Fleet {
+    /// Waits until the node is up.
+    pub(crate) async fn process(&self, node: usize) -> Process {
+        let mut found = None;
+        eventually("a node is up", async || {
+            found = self.members[node].serve.lock().as_ref().map(|(serve, _)| serve.process());
+            found.is_some()
+        })
+        .await;
+        found.unwrap()
+    }
 
     /// The living bundles of a node that have an argument ending in `word`.
     pub(crate) fn bundles(&self, node: usize, word: &str) -> Vec<Process> {
-        let below = self.members[node].serve.lock().as_ref().map(|serve| serve.process().descendants());
+        let below = self.members[node].serve.lock().as_ref().map(|(serve, _)| serve.process().descendants());
         let wanted = |process: &Process| {
             about(*process, "comm") == "puppet\n" && about(*process, "cmdline").contains(&format!("{word}\0"))
         };
@@ -144,43 +177,91 @@ impl Fleet {
         keeper.map_or(Vec::new(), Process::descendants)
     }
 
-    pub(crate) fn set_cut(&self, node: usize, cut: bool) {
-        self.members[node].wires.iter().for_each(|wire| wire.set_cut(cut));
+    /// A node's links to the servers.
+    pub(crate) fn links(&self, node: usize) -> &[Link] {
+        &self.members[node].links
     }
 
-    pub(crate) fn connected_to(&self, server: usize) -> Vec<usize> {
-        (0..SIZE).filter(|node| self.members[*node].wires[server].is_in_use()).collect()
+    pub(crate) fn connected_to(&self, server: usize) -> impl Iterator<Item = usize> {
+        (0..SIZE).filter(move |node| self.links(*node)[server].is_in_use())
     }
 
-    fn received(&self, node: usize, module: &str) -> impl Iterator<Item = Value> + use<> {
-        let entries = self.members[node].site.journal(module).entries("received");
-        entries.into_iter().filter(|entry| entry["message"]["method"] == "tools/call")
+    /// Keeps a node's state folder full for this long. What the node frees is soon taken again.
+    pub(crate) async fn fill_disk(&self, node: usize, time: Duration) {
+        let disk = &self.members[node].disk;
+        within(time, || {
+            disk.fill();
+            false
+        })
+        .await;
+        disk.free();
+    }
+}
+
+/// What was written down.
+impl Fleet {
+    /// Whether a bundle of this version has begun to run.
+    pub(crate) fn has_run(&self, node: usize, module: &str, version: &str) -> bool {
+        let journal = fs::read_to_string(self.members[node].site.path(&format!("{module}.journal")));
+        journal.is_ok_and(|journal| journal.contains(&format!(r#""version":"{version}""#)))
+    }
+
+    async fn audit_records_lost(&self, node: usize) -> usize {
+        let url = format!("http://127.0.0.1:{}/metrics", self.members[node].metrics.number());
+        let metrics = crate::http::get(&url).await.expect("a node gives its metrics");
+        let count = metrics.lines().find_map(|line| line.strip_prefix("mesh_audit_records_lost_total "));
+        count.unwrap().parse().unwrap()
+    }
+
+    /// The number and the caller of each call in the node's audit file, which is then removed.
+    fn take_audited(&self, node: usize) -> Vec<(usize, String)> {
+        let path = self.members[node].disk.path("audit.jsonl");
+        let text = fs::read_to_string(&path).unwrap();
+        fs::remove_file(path).unwrap();
+
+        // A line that a full disk has torn is no record.
+        let records = text.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        let read = |record: Value| {
+            Some((record["arguments"]["call"].as_u64()? as usize, record["caller"].as_str()?.to_owned()))
+        };
+        records.filter_map(read).collect()
     }
 
     pub(crate) fn executions(&self) -> Vec<Execution> {
-        let read = |node, entry: Value| {
-            let params = &entry["message"]["params"];
-            Execution {
-                call: params["arguments"]["call"].as_u64().map_or(usize::MAX, |call| call as usize),
-                tool: params["name"].as_str().unwrap_or_default().to_owned(),
-                node,
-                pid: entry["pid"].as_u64().unwrap(),
-                at: entry["ms"].as_u64().unwrap(),
-                token: params["_meta"]["mesh/fencing-token"].as_u64(),
+        let mut executions = Vec::new();
+        for (node, member) in self.members.iter().enumerate() {
+            for journal in modules::JOURNALS.map(|module| member.site.journal(module)) {
+                let mut starts = HashMap::<_, Vec<_>>::new();
+                for entry in journal.entries("start") {
+                    starts.entry(entry["pid"].as_u64()).or_default().extend(entry["ms"].as_u64());
+                }
+
+                for entry in journal.entries("received") {
+                    let (pid, at) = (entry["pid"].as_u64(), entry["ms"].as_u64().unwrap());
+                    let started = starts[&pid].iter().rfind(|started| **started <= at).unwrap();
+                    if entry["message"]["method"] == "tools/call" {
+                        executions.extend(Execution::read(
+                            &entry["message"]["params"],
+                            node,
+                            pid.unwrap(),
+                            *started,
+                            at,
+                        ));
+                    }
+                }
             }
-        };
-        let journals = (0..SIZE).flat_map(|node| [(node, "work"), (node, "cron")]);
-        journals.flat_map(|(node, module)| self.received(node, module).map(move |entry| read(node, entry))).collect()
+        }
+        executions
     }
 
     pub(crate) fn reacted(&self) -> BTreeSet<String> {
-        let id = |entry: Value| entry["message"]["params"]["_meta"]["mesh/event-id"].as_str().map(str::to_owned);
-        (0..SIZE).flat_map(|node| self.received(node, "audit")).filter_map(id).collect()
+        let calls = self.members.iter().flat_map(|member| member.site.journal("audit").received("tools/call"));
+        calls.filter_map(|call| call["params"]["_meta"]["mesh/event-id"].as_str().map(str::to_owned)).collect()
     }
 
     /// Gives redeliveries their time. Those that never come are the checker's to find.
     pub(crate) async fn await_reactions(&self) {
         let due: BTreeSet<_> = self.history.lock().calls.iter().filter_map(Call::acknowledged).cloned().collect();
-        within(PATIENCE, || due.is_subset(&self.reacted())).await;
+        within(2 * PATIENCE, || due.is_subset(&self.reacted())).await;
     }
 }

@@ -10,8 +10,8 @@ struct Args {
     binary: PathBuf,
     /// Where the history and the nodes' logs are kept
     folder: PathBuf,
-    /// How many faults; fewer than 10 cannot be of every kind
-    #[arg(value_parser = clap::value_parser!(u16).range(10..=10_000))]
+    /// How many faults; this is rounded up to a multiple of 20, one of each kind
+    #[arg(value_parser = clap::value_parser!(u16).range(1..=10_000))]
     faults: u16,
     /// Decides the faults and the calls
     seed: u64,

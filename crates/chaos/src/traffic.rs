@@ -1,99 +1,150 @@
-//! Steady calls from a plain NATS client on each server. Every reply is kept, so a second one shows.
+//! Steady calls: from a plain NATS client on each server, and from MCP clients of the gateways.
 
-use crate::fleet::CALL_TIMEOUT;
-use crate::history::{Call, Reply, Route, Shared, now};
-use crate::{Cluster, SIZE};
-use async_nats::{Client, Message, StatusCode, connection::State};
-use futures_util::StreamExt;
+mod on_bus;
+mod through_gateway;
+
+use crate::history::{CALL_TIMEOUT, Call, Entry, History, Question, Reply, Route, Shared, now};
+use crate::world::World;
 use mesh_testkit::{Value, eventually, json};
-use std::time::Duration;
-use tokio::task::{AbortHandle, JoinSet};
-use tokio::time::{MissedTickBehavior, interval, sleep};
-
-const PERIOD: Duration = Duration::from_millis(10);
-/// An hour's worth more than the longest run sends.
-const MOST_CALLS: usize = 1_200_000;
-const INBOX: &str = "_INBOX.chaos";
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use tokio::task::JoinSet;
 
 pub(crate) struct Traffic {
+    context: Context,
+    callers: JoinSet<()>,
+    _listeners: JoinSet<()>,
+}
+
+/// What all callers share.
+#[derive(Clone)]
+struct Context {
     history: Shared,
-    caller: AbortHandle,
-    _tasks: JoinSet<()>,
+    is_over: Arc<AtomicBool>,
 }
 
 impl Traffic {
-    pub(crate) async fn start(cluster: &Cluster, history: Shared, seed: u64) -> Self {
-        let (mut tasks, mut clients) = (JoinSet::new(), Vec::new());
-        for (number, server) in cluster.servers.iter().enumerate() {
-            let (client, history) = (server.caller().await.nats().clone(), history.clone());
-            let mut replies = client.subscribe(format!("{INBOX}.{number}.*")).await.unwrap();
-            tasks.spawn(async move {
-                while let Some(message) = replies.next().await {
-                    let call: usize = message.subject.rsplit('.').next().unwrap().parse().unwrap();
-                    history.lock().calls[call].replies.push(read(&message));
-                }
-            });
+    pub(crate) async fn start(world: &World, seed: u64) -> Self {
+        let context = Context { history: world.history.clone(), is_over: Arc::default() };
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let (mut callers, mut listeners) = (JoinSet::new(), JoinSet::new());
+
+        let mut clients = Vec::new();
+        for (server, bus) in world.cluster.servers.iter().enumerate() {
+            let client = bus.caller().await.nats().clone();
+            listeners.spawn(on_bus::listen(client.clone(), server, context.clone()).await);
             clients.push(client);
         }
-        Self { caller: tasks.spawn(call(clients, history.clone(), seed)), history, _tasks: tasks }
+        callers.spawn(on_bus::call(clients, context.clone(), rng.fork()));
+
+        for door in world.gateways.doors() {
+            // Two sessions of one caller must be kept apart too.
+            for _ in 0..if door.caller == "ann" { 2 } else { 1 } {
+                callers.spawn(through_gateway::call(door.clone(), context.clone(), rng.fork()));
+            }
+        }
+        Self { context, callers, _listeners: listeners }
     }
 
-    /// Waits until a call sent from now on has succeeded by each route.
     pub(crate) async fn await_every_route(&self) {
-        let first = self.history.lock().calls.len();
-        for route in Route::ALL {
-            let served = async || self.history.lock().calls[first..].iter().any(|c| c.route == route && c.succeeded());
-            eventually(&format!("the route {route:?} is served"), served).await;
-        }
+        eventually("every route is served", async || unserved(&self.context.history.lock(), 0).is_none()).await;
     }
 
-    /// Replies are still heard afterwards.
-    pub(crate) async fn stop_calling(&self) {
-        self.caller.abort();
-        sleep(CALL_TIMEOUT).await;
+    /// Waits for the calls that are under way. Later replies are still heard.
+    pub(crate) async fn stop_calling(&mut self) {
+        self.context.is_over.store(true, Relaxed);
+        while let Some(caller) = self.callers.join_next().await {
+            caller.unwrap();
+        }
+        tokio::time::sleep(2 * CALL_TIMEOUT).await;
     }
 }
 
-async fn call(clients: Vec<Client>, history: Shared, seed: u64) {
-    let (mut rng, mut ticks, mut event) = (fastrand::Rng::with_seed(seed), interval(PERIOD), (0, 0));
-    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    for _ in 0..MOST_CALLS {
-        ticks.tick().await;
-        let (server, route) = (rng.usize(..SIZE), rng.choice(Route::ALL).unwrap());
-        if clients[server].connection_state() != State::Connected {
-            continue;
+/// A route by which no call that was sent since this time has succeeded.
+pub(crate) fn unserved(history: &History, since: u64) -> Option<String> {
+    let successes: Vec<_> =
+        history.calls.iter().rev().take_while(|call| call.sent >= since).filter(|call| call.succeeded()).collect();
+
+    for route in Route::ON_BUS {
+        if !successes.iter().any(|call| call.route == route && !call.is_by_gateway()) {
+            return Some(format!("{route:?} on the bus"));
         }
-        let subject = match (route, rng.usize(..SIZE), rng.u8(..3)) {
-            (Route::Tool | Route::Publish, ..) => "mesh.tool.work".to_owned(),
-            (Route::Seat | Route::Exclusive, ..) => "mesh.seat".to_owned(),
-            (Route::Bypass, _, 0) => "mesh.tool.cron".to_owned(),
-            (Route::Bypass, node, 1) => format!("mesh.node.n{node}.tool.cron"),
-            (Route::Bypass, node, _) => format!("mesh.node.n{node}.seat"),
-        };
-        let number = history.lock().calls.len();
-        let mut arguments = json!({"call": number, "ms": rng.u8(..100)});
-        let id = (route == Route::Publish).then(|| {
-            // One in three repeats the last id, most often through another node.
-            event = if rng.u8(..3) == 0 && now() - event.1 < 10_000 { event } else { (number, now()) };
-            format!("e{}", event.0)
+    }
+    for gateway in 0..crate::gateways::COUNT {
+        let is_its = |call: &Call| matches!(call.entry, Entry::Gateway { number, .. } if number == gateway);
+        for route in Route::BY_GATEWAY {
+            if !successes.iter().any(|call| call.route == route && is_its(call)) {
+                return Some(format!("{route:?} through g{gateway}"));
+            }
+        }
+    }
+    None
+}
+
+impl Context {
+    fn is_over(&self) -> bool {
+        self.is_over.load(Relaxed)
+    }
+
+    /// Writes down a call that is about to be sent, and returns its number and its arguments.
+    fn begin(&self, route: Route, entry: Entry, caller: &str, rng: &mut fastrand::Rng) -> (usize, Value) {
+        let mut history = self.history.lock();
+        let (number, amount) = (history.calls.len(), rng.u64(..200));
+        let caller = caller.to_owned();
+        history.calls.push(Call {
+            route,
+            entry,
+            caller,
+            amount,
+            sent: now(),
+            event: None,
+            replies: Vec::new(),
+            ended: None,
         });
-        if let Some(id) = &id {
-            (arguments["event"], arguments["id"]) = (json!("tick"), json!(id));
+
+        let mut arguments = json!({"call": number, "ms": rng.u8(..100), "amount": amount});
+        if route.tool() == "ask" {
+            arguments["method"] = json!("elicitation/create");
+            arguments["params"] =
+                json!({"message": number.to_string(), "requestedSchema": {"type": "object", "properties": {}}});
         }
-        history.lock().calls.push(Call { route, server, sent: now(), event: id, replies: Vec::new() });
-        let (subject, reply) = (format!("{subject}.{}", route.tool()), format!("{INBOX}.{server}.{number}"));
-        clients[server].publish_with_reply(subject, reply, arguments.to_string().into()).await.unwrap();
+        (number, arguments)
+    }
+
+    /// `None` if the caller has given up.
+    fn end(&self, number: usize, reply: Option<Reply>) {
+        let call = &mut self.history.lock().calls[number];
+        call.ended.get_or_insert_with(now);
+        call.replies.extend(reply);
+    }
+
+    /// Writes down that a caller has been asked, and returns its answer.
+    fn hear(&self, params: &Value, caller: &str, entry: Entry) -> Value {
+        let about = params["message"].as_str().and_then(|number| number.parse().ok()).unwrap_or(usize::MAX);
+        let question = Question { about, caller: caller.to_owned(), entry };
+        let answer = json!({"action": "accept", "content": {"heard": json!(question).to_string()}});
+        self.history.lock().questions.push(question);
+        answer
     }
 }
 
-fn read(message: &Message) -> Reply {
-    let body: Value = serde_json::from_slice(&message.payload).unwrap_or_default();
-    match (body["arguments"]["call"].as_u64().zip(body["pid"].as_u64()), body["error"]["kind"].as_str()) {
-        _ if message.status == Some(StatusCode::NO_RESPONDERS) => Reply::NoResponders,
-        (Some((call, pid)), _) => Reply::Answer { call: call as usize, pid },
-        (_, Some(kind)) => Reply::Failed(kind.to_owned()),
-        _ if body["result"] == json!({}) => Reply::Published(true),
-        _ if body["error"]["code"] == -32000 => Reply::Published(false),
-        _ => Reply::Garbled(String::from_utf8_lossy(&message.payload).into_owned()),
+/// What the text of a tool's result says.
+fn read_result(route: Route, text: &str) -> Reply {
+    let body: Value = serde_json::from_str(text).unwrap_or_default();
+    if let (Some(call), Some(pid)) = (body["arguments"]["call"].as_u64(), body["pid"].as_u64()) {
+        return Reply::Answer { call: call as usize, pid };
+    }
+
+    // The tools that send a request of their own answer with the node's response to it.
+    let (result, is_error) = (&body["result"], body["error"]["code"].is_i64());
+    match route.tool() {
+        "publish" if *result == json!({}) => Reply::Published(true),
+        "publish" if is_error => Reply::Published(false),
+        "ask" if is_error || result["action"] == "decline" || result["action"] == "cancel" => Reply::Asked(None),
+        "ask" => match serde_json::from_str(result["content"]["heard"].as_str().unwrap_or_default()) {
+            Ok(question) => Reply::Asked(Some(question)),
+            Err(_) => Reply::Garbled(text.to_owned()),
+        },
+        _ => Reply::Garbled(text.to_owned()),
     }
 }
