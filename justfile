@@ -66,11 +66,11 @@ demo which="bundles":
     cargo build --locked --bin mesh-tools
     scripts/demo{{ if which == "team" { "-team" } else { "" } }}
 
-# Run three servers and three nodes under seeded faults, and check the history
+# Run a fleet of the release build under seeded faults, and check the history
 chaos faults="500" seed="1":
     @scripts/tools bus
-    cargo build --locked --bin mesh-tools --bin mesh-chaos
-    target/debug/mesh-chaos target/debug/mesh-tools target/chaos {{ faults }} {{ seed }}
+    cargo build --release --locked --bin mesh-tools --bin mesh-chaos
+    target/release/mesh-chaos target/release/mesh-tools target/chaos/{{ seed }} {{ faults }} {{ seed }}
 
 # Fuzz each parser for this long; needs a nightly toolchain and `cargo install cargo-fuzz`
 fuzz seconds="40":

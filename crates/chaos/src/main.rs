@@ -1,4 +1,4 @@
-//! `just chaos`
+//! `./dev chaos`
 
 use clap::Parser;
 use std::{fs, path::PathBuf, process::ExitCode};
