@@ -1,7 +1,7 @@
 //! Three real servers that route to each other and share JetStream.
 
-use crate::SIZE;
 use crate::link::{Flow, Link};
+use crate::{SIZE, http};
 use async_nats::jetstream::{self, consumer::pull::OrderedConfig};
 use futures_util::{StreamExt, TryStreamExt};
 use mesh_testkit::{Bus, BusOptions, Caller, Port, eventually};
@@ -142,8 +142,7 @@ impl Cluster {
     /// Waits until each server says that its copies of all streams are current.
     pub(crate) async fn await_replicas(&self) {
         for monitor in &self.monitors {
-            let url = format!("http://127.0.0.1:{}/healthz", monitor.number());
-            eventually("a server is healthy", async || crate::http::get(&url).await.is_some()).await;
+            http::await_body(&format!("http://127.0.0.1:{}/healthz", monitor.number())).await;
         }
     }
 

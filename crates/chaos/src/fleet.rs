@@ -5,11 +5,11 @@ mod modules;
 
 pub(crate) use modules::{ALL as MODULES, STREAM};
 
-use crate::SIZE;
 use crate::cluster::Cluster;
 use crate::history::{Call, Execution, Life, Shared, Span, now};
 use crate::link::{self, Link};
 use crate::wait::within;
+use crate::{SIZE, http};
 use disk::Disk;
 use mesh_testkit::{PATIENCE, Port, Process, Running, Signal, Site, Value, eventually};
 use parking_lot::Mutex;
@@ -208,7 +208,7 @@ impl Fleet {
 
     async fn audit_records_lost(&self, node: usize) -> usize {
         let url = format!("http://127.0.0.1:{}/metrics", self.members[node].metrics.number());
-        let metrics = crate::http::get(&url).await.expect("a node gives its metrics");
+        let metrics = http::await_body(&url).await;
         let count = metrics.lines().find_map(|line| line.strip_prefix("mesh_audit_records_lost_total "));
         count.unwrap().parse().unwrap()
     }

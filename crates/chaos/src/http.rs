@@ -1,5 +1,6 @@
 //! The run's HTTP client, which speaks only to loopback.
 
+use mesh_testkit::eventually;
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -11,8 +12,18 @@ pub(crate) static CLIENT: LazyLock<reqwest::Client> = LazyLock::new(|| {
     builder.no_proxy().pool_max_idle_per_host(0).build().unwrap()
 });
 
-/// The body, if the status is one of success.
-pub(crate) async fn get(url: &str) -> Option<String> {
+/// Asks until the status is one of success.
+pub(crate) async fn await_body(url: &str) -> String {
+    let mut body = None;
+    eventually(&format!("{url} answers well"), async || {
+        body = get(url).await;
+        body.is_some()
+    })
+    .await;
+    body.unwrap()
+}
+
+async fn get(url: &str) -> Option<String> {
     let response = CLIENT.get(url).timeout(Duration::from_secs(5)).send().await.ok()?;
     response.error_for_status().ok()?.text().await.ok()
 }
