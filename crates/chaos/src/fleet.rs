@@ -189,6 +189,7 @@ impl Fleet {
     /// Keeps a node's state folder full for this long. What the node frees is soon taken again.
     pub(crate) async fn fill_disk(&self, node: usize, time: Duration) {
         let disk = &self.members[node].disk;
+        disk.fill();
         within(time, || {
             disk.fill();
             false
