@@ -130,6 +130,10 @@ fn recoveries(history: &History, verdict: &mut Verdict) {
     for recovery in &history.recoveries {
         verdict.require(recovery.millis <= RECOVERY_MS, Promise::Recovers, || format!("{recovery:?}"));
     }
+    let is_deploy = |kind| matches!(kind, Kind::Swap | Kind::Reload | Kind::GoodRelease | Kind::BadRelease);
+    let deploys = history.faults.iter().filter(|fault| is_deploy(fault.kind)).count();
+    verdict.figure(format!("deploys that ran within seconds, of {deploys}"), history.prompt_deploys, deploys / 2);
+    verdict.figure("rollbacks", history.rollbacks, 1);
     verdict.figure("times that the faults stopped", history.recoveries.len(), 1);
     if let Some(slowest) = history.recoveries.iter().max_by_key(|recovery| recovery.millis) {
         verdict.figure(format!("ms for the slowest recovery, last of {}", slowest.last), slowest.millis as usize, 0);

@@ -23,9 +23,9 @@ pub struct Cluster {
 }
 
 /// The links between the servers: for each pair, one that either of them dials.
-pub(crate) struct Network(Vec<Route>);
+pub(crate) struct Network(Vec<Dialled>);
 
-struct Route {
+struct Dialled {
     from: usize,
     to: usize,
     link: Link,
@@ -34,7 +34,7 @@ struct Route {
 impl Network {
     /// Sets what becomes of the bytes that one server sends to the others, and of those that it is sent.
     pub(crate) fn set(&self, server: usize, sent: Flow, received: Flow) {
-        for Route { from, to, link } in &self.0 {
+        for Dialled { from, to, link } in &self.0 {
             if *from == server {
                 link.set(sent, received);
             } else if *to == server {
@@ -44,8 +44,8 @@ impl Network {
     }
 
     pub(crate) fn reset(&self, server: usize) {
-        for route in self.0.iter().filter(|route| route.from == server || route.to == server) {
-            route.link.reset();
+        for dialled in self.0.iter().filter(|dialled| dialled.from == server || dialled.to == server) {
+            dialled.link.reset();
         }
     }
 }
@@ -74,7 +74,7 @@ impl Cluster {
                 if has_links {
                     let link = Link::to(port).await;
                     port = link.port;
-                    network.push(Route { from, to, link });
+                    network.push(Dialled { from, to, link });
                 }
                 routes.push(format!("nats://127.0.0.1:{port}"));
             }

@@ -25,13 +25,13 @@ const LEAST_HARDSHIP: Duration = Duration::from_secs(2);
 pub(crate) async fn inflict(round: &[Planned], world: &mut World) {
     use Kind::*;
     let World { history, fleet, gateways, remote, cluster } = world;
-    let (fleet, gateways) = (&*fleet, &*gateways);
+    let (history, fleet, gateways) = (&*history, &*fleet, &*gateways);
     let lane = Lane { round, began: Instant::now(), history };
 
     let on_servers = [KillServer, FreezeServer, Split, OneWaySplit, KillTwoServers, EmptyDisk];
     tokio::join!(
-        lane.run(&[KillBundle, FreezeBundle, Swap, Reload], async |fault| on_bundle(fault, fleet).await),
-        lane.run(&[GoodRelease, BadRelease], async |fault| release(fault, fleet).await),
+        lane.run(&[KillBundle, FreezeBundle, Swap, Reload], async |fault| on_bundle(fault, fleet, history).await),
+        lane.run(&[GoodRelease, BadRelease], async |fault| release(fault, fleet, history).await),
         lane.run(&[KillNode, FreezeNode, RestartNode, Cut], async |fault| on_node(fault, fleet).await),
         lane.run(&on_servers, async |fault| on_server(fault, cluster, fleet).await),
         lane.run(&[FullDisk], async |fault| {
@@ -84,6 +84,19 @@ impl Planned {
     }
 }
 
+/// Whatever the seed chose, each lull begins with a version on a disk that starts well and must be rolled back.
+pub(crate) async fn leave_bad_release(lull: usize, fleet: &Fleet) {
+    let (node, version) = (lull % SIZE, format!("{BAD}lull-{lull}"));
+    fleet.release(node, &version, BAD_RELEASES[2 - lull % 2]);
+    assert!(within(PATIENCE, || fleet.has_run(node, "shop", &version)).await, "n{node} has not tried {version}");
+}
+
+async fn await_deploy(history: &Shared, runs: impl FnMut() -> bool) {
+    if within(DEPLOY_PATIENCE, runs).await {
+        history.lock().prompt_deploys += 1;
+    }
+}
+
 async fn slow_down(links: &[&Link], time: Duration) {
     for link in links {
         link.set_slow(true);
@@ -94,7 +107,7 @@ async fn slow_down(links: &[&Link], time: Duration) {
     }
 }
 
-async fn on_bundle(fault: &Planned, fleet: &Fleet) -> Fault {
+async fn on_bundle(fault: &Planned, fleet: &Fleet, history: &Shared) -> Fault {
     let (node, version) = (fault.target, format!("v{}", fault.number));
     if let Kind::Swap | Kind::Reload = fault.kind {
         let process = fleet.process(node).await;
@@ -105,7 +118,7 @@ async fn on_bundle(fault: &Planned, fleet: &Fleet) -> Fault {
                 fleet.configure(node, &version);
                 process.signal(Signal::HUP);
             }
-            within(DEPLOY_PATIENCE, || !fleet.bundles(node, &version).is_empty()).await
+            await_deploy(history, || !fleet.bundles(node, &version).is_empty()).await;
         };
         return fault.during(change).await;
     }
@@ -135,7 +148,7 @@ async fn on_bundle(fault: &Planned, fleet: &Fleet) -> Fault {
 }
 
 /// Whatever is released stays on the disk, so that a bad version also meets the faults that follow.
-async fn release(fault: &Planned, fleet: &Fleet) -> Fault {
+async fn release(fault: &Planned, fleet: &Fleet, history: &Shared) -> Fault {
     let (version, flags) = match fault.kind {
         Kind::BadRelease => (format!("{BAD}{}", fault.number), BAD_RELEASES[fault.variant % BAD_RELEASES.len()]),
         _ => (format!("v{}", fault.number), &[][..]),
@@ -143,7 +156,7 @@ async fn release(fault: &Planned, fleet: &Fleet) -> Fault {
     fault
         .during(async {
             fleet.release(fault.target, &version, flags);
-            within(DEPLOY_PATIENCE, || fleet.has_run(fault.target, "shop", &version)).await
+            await_deploy(history, || fleet.has_run(fault.target, "shop", &version)).await;
         })
         .await
 }

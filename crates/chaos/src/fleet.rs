@@ -15,13 +15,14 @@ use mesh_testkit::{PATIENCE, Port, Process, Running, Signal, Site, Value, eventu
 use parking_lot::Mutex;
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fs, io::Write};
 
 /// Many times `stop_timeout`, and far less than a stray descendant of the puppet would live.
 const LAST_CHANCE: Duration = Duration::from_secs(20);
 /// A service manager's wait before it starts a node again.
 const RESTART_PAUSE: Duration = Duration::from_millis(500);
+const REFILL_PAUSE: Duration = Duration::from_millis(50);
 const NO_SPACE: &str = "No space left on device";
 
 struct Member {
@@ -131,6 +132,7 @@ impl Fleet {
         let logged = before.map_or(0, |before| before.rsplit(' ').next().unwrap().parse().unwrap());
         let life = Life { node, span, is_killed, records_lost: counted.max(logged), audited: self.take_audited(node) };
         self.history.lock().lives.push(life);
+        self.history.lock().rollbacks += finished.stderr.matches(" was rolled back, ").count();
 
         self.expect_end_of(below).await;
         within(LAST_CHANCE, || site.inhabitants().is_empty()).await;
@@ -189,12 +191,12 @@ impl Fleet {
     /// Keeps a node's state folder full for this long. What the node frees is soon taken again.
     pub(crate) async fn fill_disk(&self, node: usize, time: Duration) {
         let disk = &self.members[node].disk;
-        disk.fill();
-        within(time, || {
-            disk.fill();
-            false
-        })
-        .await;
+        disk.fill().await;
+        let began = Instant::now();
+        while began.elapsed() < time {
+            tokio::time::sleep(REFILL_PAUSE).await;
+            disk.fill().await;
+        }
         disk.free();
     }
 }

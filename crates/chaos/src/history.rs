@@ -35,6 +35,10 @@ pub struct History {
     pub lives: Vec<Life>,
     /// Each time that the faults stopped.
     pub recoveries: Vec<Recovery>,
+    /// How many swaps, reloads and releases had their version running within a few seconds.
+    pub prompt_deploys: usize,
+    /// How often a node has returned to an earlier version.
+    pub rollbacks: usize,
     /// The id of each event in the stream at the end.
     pub stored: Vec<String>,
     /// The ids of the events that reached the reacting tool.

@@ -36,10 +36,11 @@ pub async fn run(binary: &Path, faults: usize, seed: u64, logs: &Path) -> Histor
     traffic.await_every_route().await;
 
     let rounds = plan::rounds(faults.div_ceil(Kind::ALL.len()), seed);
-    for rounds in rounds.chunks(ROUNDS_BETWEEN_LULLS) {
+    for (lull, rounds) in rounds.chunks(ROUNDS_BETWEEN_LULLS).enumerate() {
         for round in rounds {
             faults::inflict(round, &mut world).await;
         }
+        faults::leave_bad_release(lull, &world.fleet).await;
         if !recovery::watch(&world).await {
             break;
         }

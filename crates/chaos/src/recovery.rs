@@ -16,8 +16,8 @@ const GIVE_UP_MS: u64 = 90_000;
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 const PAUSE: Duration = Duration::from_millis(250);
 
-/// Waits until every module on every node serves a good version and has done so for a while, and every route has had a
-/// success. Says whether that came about.
+/// Waits until every module on every node serves a good version and every route has had a success, and for a while no
+/// plain call has failed. Says whether that came about.
 pub(crate) async fn watch(world: &World) -> bool {
     let began = now();
     let mut recovery = Recovery { millis: 0, last: "nothing".to_owned() };
@@ -26,6 +26,11 @@ pub(crate) async fn watch(world: &World) -> bool {
     loop {
         let copies = (0..SIZE).flat_map(|node| MODULES.map(|module| probe(world, node, module)));
         let failing = join_all(copies).await.into_iter().find_map(Result::err);
+        let failing = failing.or_else(|| {
+            let history = world.history.lock();
+            let call = traffic::last_failure(&history, began).filter(|call| call.ended > Some(steady_since))?;
+            Some(format!("{:?} by {:?}: {:?}", call.route, call.entry, call.replies))
+        });
         if failing.is_some() {
             steady_since = now();
         }

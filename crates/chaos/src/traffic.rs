@@ -81,6 +81,14 @@ pub(crate) fn unserved(history: &History, since: u64) -> Option<String> {
     None
 }
 
+/// The last call to fail among those sent since this time, on the routes where nothing fails without a fault.
+pub(crate) fn last_failure(history: &History, since: u64) -> Option<&Call> {
+    let is_sure = |route| matches!(route, Route::Tool | Route::Seat | Route::Guarded | Route::Remote | Route::Release);
+    let calls = history.calls.iter().rev().take_while(|call| call.sent >= since);
+    let failures = calls.filter(|call| is_sure(call.route) && call.is_granted() && !call.succeeded());
+    failures.filter(|call| call.ended.is_some()).max_by_key(|call| call.ended)
+}
+
 impl Context {
     fn is_over(&self) -> bool {
         self.is_over.load(Relaxed)

@@ -172,16 +172,19 @@ fn bounded(text: &str) -> &str {
 
 /// A URI without its user, password, query and fragment. Of a `data:` URI, only the scheme is left.
 fn without_secrets(uri: &str) -> String {
-    if uri.get(..5).is_some_and(|scheme| scheme.eq_ignore_ascii_case("data:")) {
-        return "data:".to_owned();
+    // The gateway may put a module's name before a bundle's own URI.
+    let own = uri.strip_prefix("mesh://").and_then(|rest| rest.split_once('/')).map_or(uri, |(_, own)| own);
+    if own.get(..5).is_some_and(|scheme| scheme.eq_ignore_ascii_case("data:")) {
+        return format!("{}data:", &uri[..uri.len() - own.len()]);
     }
-    let uri = uri.split(['?', '#']).next().unwrap_or_default();
 
-    // The last `://`, since the gateway puts a module's name before a bundle's own URI.
-    let Some((scheme, rest)) = uri.rsplit_once("://") else { return uri.to_owned() };
-    let authority = rest.split('/').next().unwrap_or_default();
-    let host_at = authority.rfind('@').map_or(0, |at| at + 1);
-    format!("{scheme}://{}", &rest[host_at..])
+    // A URI's path may hold further URIs, each with a user of its own.
+    let mut pieces: Vec<_> = uri.split(['?', '#']).next().unwrap_or_default().split("://").collect();
+    for rest in &mut pieces[1..] {
+        let authority = rest.split('/').next().unwrap_or_default();
+        *rest = &rest[authority.rfind('@').map_or(0, |at| at + 1)..];
+    }
+    pieces.join("://")
 }
 
 #[cfg(test)]
@@ -193,6 +196,8 @@ mod tests {
         assert_eq!(without_secrets("postgres://ann:p@ss@db/a@b?key=1#x"), "postgres://db/a@b");
         assert_eq!(without_secrets("mesh://shop/https://ann:pass@host/a"), "mesh://shop/https://host/a");
         assert_eq!(without_secrets("urn:note:a#part"), "urn:note:a");
+        assert_eq!(without_secrets("https://ann:pass@host/web/https://bob:pass@x"), "https://host/web/https://x");
+        assert_eq!(without_secrets("mesh://shop/data:text/plain,words"), "mesh://shop/data:");
         assert_eq!(without_secrets("DATA:text/plain,words"), "data:");
     }
 

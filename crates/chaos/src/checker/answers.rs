@@ -1,11 +1,13 @@
 //! Each call runs at most once, gets one reply, and is told the truth.
 
 use super::{Case, Promise, Verdict};
-use crate::history::{CALL_TIMEOUT, Entry, Fault, History, Kind, Reply, Route};
+use crate::history::{CALL_TIMEOUT, Entry, Fault, History, Kind, Life, Reply, Route};
 use std::collections::BTreeMap;
 
 /// How long a message may take where nothing is frozen, and how long servers take to learn of a change.
 const SLACK_MS: u64 = 1000;
+/// How long before its end a node may have left its subjects.
+const STOPPING_MS: u64 = 10_000;
 
 pub(super) fn outcomes(cases: &[Case<'_>], verdict: &mut Verdict) {
     let mut tally = BTreeMap::<&str, usize>::new();
@@ -64,20 +66,26 @@ pub(super) fn replies(history: &History, cases: &[Case<'_>], verdict: &mut Verdi
     let mut faults: Vec<_> = history.faults.iter().collect();
     faults.sort_by_key(|fault| fault.span.from);
 
-    let (mut bound, mut excused) = (0, 0);
+    // Each on the bus, and through a gateway.
+    let (mut calls, mut bound) = ([0, 0], [0, 0]);
+    let mut excused = 0;
     for case in cases {
         let is_owed = match case.call.entry {
-            Entry::Server(server) => is_owed_by_node(case, server, &faults),
+            Entry::Server(server) => {
+                !may_have_crossed(case, history, &faults) && is_owed_by_node(case, server, &faults)
+            }
             Entry::Gateway { number, .. } => is_owed_by_gateway(case, number, &faults),
         };
         let count = case.call.replies.len();
         verdict.require((usize::from(is_owed)..=1).contains(&count), Promise::AnsweredOnce, || {
             format!("{count} replies to {case}")
         });
-        bound += usize::from(is_owed);
+        calls[usize::from(case.call.is_by_gateway())] += 1;
+        bound[usize::from(case.call.is_by_gateway())] += usize::from(is_owed);
         excused += usize::from(!is_owed && count == 0 && !case.runs.is_empty());
     }
-    verdict.figure("calls that no fault could excuse from a reply", bound, (history.executions.len() / 10).max(1));
+    verdict.figure("calls on the bus that no fault could excuse from a reply", bound[0], (calls[0] / 10).max(1));
+    verdict.figure("calls through a gateway that no fault could excuse", bound[1], (calls[1] / 2).max(1));
     verdict.figure("calls that ran, and lost their reply with a connection", excused, 0);
 }
 
@@ -91,17 +99,26 @@ fn is_owed_by_gateway(case: &Case<'_>, gateway: usize, faults: &[&Fault]) -> boo
     })
 }
 
+/// A request whose only subscriber leaves while it is between two servers is taken by nobody. An exclusive seat changes
+/// hands whenever a renewal is late, and a node's own subjects go when it stops.
+fn may_have_crossed(Case { call, runs, .. }: &Case<'_>, history: &History, faults: &[&Fault]) -> bool {
+    let was_stopping = |life: &Life| {
+        life.span.to <= settled(faults, call.sent + STOPPING_MS, None)
+            && call.sent <= settled(faults, life.span.to, None)
+    };
+    match call.route {
+        Route::Exclusive => runs.is_empty(),
+        Route::Bypass => runs.is_empty() && history.lives.iter().any(was_stopping),
+        _ => false,
+    }
+}
+
 /// A reply may be missing only if the caller's server was killed or cut off, or the way to the node that ran the call
 /// was broken, while the call was under way. A shared call that no bundle saw could have gone to any node.
 fn is_owed_by_node(Case { call, runs, .. }: &Case<'_>, server: usize, faults: &[&Fault]) -> bool {
     let node = runs.first().map(|run| run.node);
-    // With one subscriber, a request that crosses its leaving between two servers is taken by nobody.
-    if node.is_none() && matches!(call.route, Route::Exclusive | Route::Bypass) {
-        return false;
-    }
-
     let began = runs.first().map_or(call.sent, |run| run.at);
-    let over = settled(faults, began + longest_wait(call.route), node);
+    let over = settled(faults, began + longest_wait(call.route, node.is_some()), node);
     let breaks = |fault: &&Fault| {
         let was_still_felt = || call.sent <= settled(faults, fault.span.to, None);
         match node {
@@ -116,11 +133,14 @@ fn is_owed_by_node(Case { call, runs, .. }: &Case<'_>, server: usize, faults: &[
     !faults[first..].iter().take_while(|fault| fault.span.from <= over).any(breaks)
 }
 
-/// How long a call of this route may wait for something that another fault has taken away.
-fn longest_wait(route: Route) -> u64 {
+/// How long a call may wait for something that another fault has taken away.
+fn longest_wait(route: Route, has_run: bool) -> u64 {
+    let timeout = CALL_TIMEOUT.as_millis() as u64;
     match route {
-        Route::Publish | Route::Question | Route::Remote | Route::Release => CALL_TIMEOUT.as_millis() as u64,
-        _ => 0,
+        Route::Question => 2 * timeout,
+        Route::Publish | Route::Remote | Route::Release => timeout,
+        _ if has_run => 0,
+        _ => timeout,
     }
 }
 

@@ -1,11 +1,11 @@
 //! Every call that ran is in its node's audit log, once and under its caller's name.
 
 use super::{Promise, Verdict};
-use crate::history::{Execution, History};
+use crate::history::{Execution, Fault, History, Kind};
 use std::collections::BTreeSet;
 
-/// A killed node may lack the records of the calls that began this recently. A call can be open for twice its timeout if
-/// it asks a question, and longer if the node is frozen.
+/// A killed node may lack the records of the calls that began this recently. A call can be open for twice its timeout
+/// if it asks a question, and longer if the node is frozen.
 const UNWRITTEN_MS: u64 = 8000;
 
 pub(super) fn records(history: &History, verdict: &mut Verdict) {
@@ -35,6 +35,16 @@ pub(super) fn records(history: &History, verdict: &mut Verdict) {
             let (count, lost) = (unexcused.len(), life.records_lost);
             format!("{count} calls have no record, and {lost} were counted as lost; the first is {:?}", unexcused[0])
         });
+
+        for run in &unexcused {
+            let was_full = |fault: &Fault| {
+                let is_near = fault.span.from <= run.at + UNWRITTEN_MS && run.at <= fault.span.to;
+                fault.kind == Kind::FullDisk && fault.target == run.node && is_near
+            };
+            verdict.require(history.faults.iter().any(was_full), Promise::Audited, || {
+                format!("{run:?} has no record, though its node had room for one")
+            });
+        }
 
         recorded += runs.len() - missing.len();
         killed += missing.len() - unexcused.len();

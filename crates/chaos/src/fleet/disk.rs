@@ -41,10 +41,10 @@ impl Disk {
         format!("/proc/{}/root{}/{name}", self.holder.process().pid(), self.folder).into()
     }
 
-    pub(super) fn fill(&self) {
+    pub(super) async fn fill(&self) {
         let mut file = fs::File::options().create(true).append(true).open(self.path(FILLER)).unwrap();
-        let error = io::copy(&mut io::repeat(0), &mut file).unwrap_err();
-        assert_eq!(error.kind(), ErrorKind::StorageFull);
+        let written = tokio::task::spawn_blocking(move || io::copy(&mut io::repeat(0), &mut file)).await.unwrap();
+        assert_eq!(written.unwrap_err().kind(), ErrorKind::StorageFull);
     }
 
     pub(super) fn free(&self) {

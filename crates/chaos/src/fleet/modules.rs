@@ -51,7 +51,7 @@ pub(super) fn configuration(metrics_port: u16, remote_url: &str, version: &str) 
         module("audit", &[], &format!("{reaction}\n{limits}")),
         module("vault", &[], &format!("{rules}\n{limits}")),
         module("desk", &[], &asks),
-        // Few places and a short life, so that sessions are also lost with no fault.
+        // A short life, so that a client which rests loses its session with no fault.
         module("notes", &[], &format!("isolate = 'session'\nmax_children = 8\nidle_timeout = '5s'\n{asks}")),
     ]
     .concat()

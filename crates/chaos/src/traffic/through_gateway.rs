@@ -13,6 +13,8 @@ use tokio::time::{sleep, timeout};
 /// A gateway that lives must answer within this time, whatever has become of the bus.
 const PATIENCE: Duration = Duration::from_secs(45);
 const PAUSE: Duration = Duration::from_millis(50);
+/// Now and then a client rests for longer than an idle child of its session lives.
+const REST: Duration = Duration::from_secs(6);
 const SESSION_HEADER: &str = "mcp-session-id";
 const KINDS: [&str; 8] =
     ["busy", "unavailable", "exited", "timeout", "forbidden", "session_lost", "tool_error", "unknown_tool"];
@@ -45,7 +47,7 @@ pub(super) async fn call(door: Door, context: Context, mut rng: fastrand::Rng) {
             if is_lost {
                 break;
             }
-            sleep(PAUSE).await;
+            sleep(if rng.u16(..300) == 0 { REST } else { PAUSE }).await;
         }
     }
 }

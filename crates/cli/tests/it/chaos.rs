@@ -46,6 +46,7 @@ async fn forty_faults_break_no_promise_and_each_planted_violation_is_caught() {
     real.catches(Promise::NothingLeft, "a stray process", |h| h.left.push(4242));
     real.catches(Promise::Recovers, "a slow recovery", |h| h.recoveries[0].millis = 31_000);
     real.catches(Promise::Exercised, "a run without splits", |h| h.faults.retain(|fault| fault.kind != Kind::Split));
+    real.catches(Promise::Exercised, "a run without a rollback", |h| h.rollbacks = 0);
     real.catches(Promise::Exercised, "an empty run", |h| *h = History::default());
 }
 
@@ -122,6 +123,10 @@ fn plant_among_audit_records(real: &Real) {
     let life = real.0.lives.iter().position(|life| life.audited.iter().any(|(number, _)| *number == call)).unwrap();
 
     real.catches(Promise::Audited, "a missing record", |h| h.lives[life].audited.retain(|record| record.0 != call));
+    real.catches(Promise::Audited, "a loss that was counted, but had no cause", |h| {
+        h.lives[life].audited.retain(|record| record.0 != call);
+        h.lives[life].records_lost += 1;
+    });
     real.catches(Promise::Audited, "a record under another name", |h| h.lives[life].audited[0].1 = "zed".into());
     real.catches(Promise::Audited, "a repeated record", |h| {
         let record = h.lives[life].audited[0].clone();
