@@ -4,8 +4,8 @@ use crate::context::Streaming;
 use crate::listing::Tool;
 use crate::message::{Message, Request};
 use crate::rpc::{self, Fault};
-use axum::http::HeaderMap;
 use axum::http::header::{ACCEPT, CONTENT_TYPE};
+use axum::http::{HeaderMap, HeaderValue};
 use base64::Engine;
 use mesh_mcp::{STATELESS, code, json, meta};
 
@@ -82,7 +82,8 @@ pub(super) fn names_stateless(headers: &HeaderMap, batch: &[Message]) -> bool {
 
 /// A proxy may have routed the request by these headers, so the body must not say anything else.
 pub(super) fn check_mirrors(headers: &HeaderMap, request: &Request, tool: Option<&Tool>) -> Result<(), Fault> {
-    if headers.get("mcp-method").is_none_or(|value| value.as_bytes().trim_ascii() != request.method.as_bytes()) {
+    let method = sole_value(headers, "mcp-method");
+    if method.is_none_or(|value| value.as_bytes().trim_ascii() != request.method.as_bytes()) {
         return Err(mismatch("Mcp-Method"));
     }
     let Some(name) = request.name() else { return Ok(()) };
@@ -109,11 +110,41 @@ pub(super) fn check_mirrors(headers: &HeaderMap, request: &Request, tool: Option
     Ok(())
 }
 
+/// `None` also if the header is repeated with another value, since a proxy may have read either.
+fn sole_value<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a HeaderValue> {
+    let mut values = headers.get_all(name).iter();
+    let first = values.next()?;
+    values.all(|other| other == first).then_some(first)
+}
+
 /// A header's text. What a header cannot hold comes as `=?base64?…?=`.
 fn decoded(headers: &HeaderMap, name: &str) -> Option<String> {
-    let value = headers.get(name)?.to_str().ok()?.trim();
+    let value = sole_value(headers, name)?.to_str().ok()?.trim();
     match value.strip_prefix("=?base64?").and_then(|rest| rest.strip_suffix("?=")) {
         Some(encoded) => String::from_utf8(base64::engine::general_purpose::STANDARD.decode(encoded).ok()?).ok(),
         None => Some(value.to_owned()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::message::Input;
+
+    #[test]
+    fn a_repeated_header_must_say_what_the_body_says_each_time() {
+        let body = r#"{"id":1,"method":"tools/call","params":{"name":"erase"}}"#;
+        let Input::One(Message::Request(request)) = Input::read(&body.into()) else { panic!("no request") };
+        let passes_with = |name: &'static str, value: &'static str| {
+            let mut headers = HeaderMap::new();
+            for (name, value) in [("mcp-method", "tools/call"), ("mcp-name", "erase"), (name, value)] {
+                headers.append(name, HeaderValue::from_static(value));
+            }
+            check_mirrors(&headers, &request, None).is_ok()
+        };
+
+        assert!(passes_with("mcp-name", "erase"));
+        assert!(!passes_with("mcp-name", "read"));
+        assert!(!passes_with("mcp-method", "tools/list"));
     }
 }
