@@ -19,6 +19,10 @@ use state::{Event, QueueGroup, Wait};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+/// The least time between two repeated probes of a node. If thousands of modules that wait for their launch each probed
+/// twice a second, the node would have no time left to launch them.
+const PROBE_SPACING: Duration = Duration::from_millis(2);
+
 /// A queue group that a module belongs in.
 #[derive(Debug, Clone, PartialEq)]
 pub(super) enum Group {
@@ -65,6 +69,15 @@ pub(super) async fn run(
     member.descriptions
 }
 
+/// Waits until `time`, and then behind the node's other modules whose probes are due.
+async fn turn_to_probe(time: Instant) {
+    static TURN: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+
+    tokio::time::sleep_until(time.into()).await;
+    let _turn = TURN.lock().await;
+    tokio::time::sleep(PROBE_SPACING).await;
+}
+
 struct Member {
     group: Group,
     module: Arc<BusModule>,
@@ -108,9 +121,11 @@ impl Member {
                 std::future::pending().await
             }
             Wait::Probe(timeout) => Event::Probed { answered: Box::pin(self.probe(timeout)).await },
-            Wait::Until(time) => {
-                tokio::time::timeout_at(time.into(), Box::pin(self.next_peer_event())).await.unwrap_or(Event::Tick)
-            }
+            Wait::Until(time) => tokio::select! {
+                biased;
+                event = Box::pin(self.next_peer_event()) => event,
+                () = Box::pin(turn_to_probe(time)) => Event::Tick,
+            },
         }
     }
 
@@ -212,5 +227,17 @@ impl Member {
             subscriptions.push(self.ingress.listen(subject, None, answer.clone()).await);
         }
         subscriptions
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn probes_that_are_due_together_are_spread_out() {
+        let due = Instant::now();
+        join_all((0..200).map(|_| turn_to_probe(due))).await;
+        assert!(due.elapsed() >= 200 * PROBE_SPACING);
     }
 }
