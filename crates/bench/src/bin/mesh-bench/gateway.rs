@@ -18,20 +18,27 @@ const PATIENCE: Timespec = Timespec { tv_sec: 60, tv_nsec: 0 };
 pub(crate) struct Connection {
     socket: TcpStream,
     received: Vec<u8>,
+    accept: &'static str,
 }
 
 impl Connection {
     pub(crate) fn open(port: u16) -> Self {
         let socket = TcpStream::connect(("127.0.0.1", port)).expect("the gateway listens");
         socket.set_nodelay(true).expect("a socket");
-        Self { socket, received: Vec::new() }
+        Self { socket, received: Vec::new(), accept: "application/json, text/event-stream" }
+    }
+
+    /// For requests that may be slow, which the gateway would otherwise answer with a stream.
+    pub(crate) fn without_streams(port: u16) -> Self {
+        Self { accept: "application/json", ..Self::open(port) }
     }
 
     /// `session` is a header line, or empty.
     fn post(&mut self, session: &str, body: &str) {
         let request = format!(
             "POST /mcp HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n\
-             Accept: application/json, text/event-stream\r\n{session}Content-Length: {}\r\n\r\n{body}",
+             Accept: {}\r\n{session}Content-Length: {}\r\n\r\n{body}",
+            self.accept,
             body.len()
         );
         self.socket.write_all(request.as_bytes()).expect("the gateway reads");

@@ -4,6 +4,7 @@
 mod console;
 mod floor;
 mod gateway;
+mod lazy;
 mod load;
 mod probation;
 mod remote;
@@ -26,6 +27,7 @@ const PARTS: [Part; 16] = [
     ("probation", probation::run),
     ("traces", traces::run),
     ("modules", scale::modules),
+    ("lazy", lazy::run),
     ("console", console::run),
     ("replicas", scale::replicas),
     ("crashes", scale::crashes),

@@ -30,7 +30,7 @@ impl Drop for Program {
 }
 
 impl Program {
-    fn start(program: impl AsRef<Path>, args: &[&str]) -> Self {
+    pub(crate) fn start(program: impl AsRef<Path>, args: &[&str]) -> Self {
         Self::start_with(program, args, Stdio::null())
     }
 
@@ -79,6 +79,11 @@ impl Program {
         self.own().iter().map(|process| size(read(process, "smaps_rollup")) as f64).sum()
     }
 
+    /// How many processes it is the parent of.
+    pub(crate) fn children(&self) -> usize {
+        tasks(&proc(self.0.id())).map(|task| read(&task, "children").split_whitespace().count()).sum()
+    }
+
     pub(crate) fn descriptors(&self) -> usize {
         fs::read_dir(proc(self.0.id()).join("fd")).map_or(0, Iterator::count)
     }
@@ -108,7 +113,7 @@ pub(crate) fn until(what: &str, mut holds: impl FnMut() -> bool) {
     }
 }
 
-fn free_port() -> u16 {
+pub(crate) fn free_port() -> u16 {
     std::net::TcpListener::bind("127.0.0.1:0").and_then(|probe| probe.local_addr()).expect("a free port").port()
 }
 
@@ -130,6 +135,10 @@ impl Rig {
         let bus = Program::start("nats-server", &["-a", "127.0.0.1", "-p", &port.to_string()]);
         until("the bus is up", || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok());
         Self { port, folder: tempfile::tempdir().expect("a temporary folder"), _bus: bus }
+    }
+
+    pub(crate) fn url(&self) -> String {
+        format!("nats://127.0.0.1:{}", self.port)
     }
 
     pub(crate) fn caller(&self) -> Caller {
