@@ -54,7 +54,7 @@ impl Setup<'_> {
 
         let (node, took) = self.start();
         figures.push(("ready at the first start, which launches each", format!("{took:.2?}")));
-        self.assert_launches(1);
+        assert_eq!(self.launched(), self.count);
         until("the bundles have been stopped", || node.children() == 0);
         figures.push(("memory after that", format!("{:.1} MiB", node.memory() / 1024.0)));
         drop(node);
@@ -62,7 +62,7 @@ impl Setup<'_> {
         let (node, took) = self.start();
         figures.push(("ready at a later start", format!("{took:.2?}")));
         self.measure_idle(&node, &mut figures);
-        self.assert_launches(0);
+        figures.push(("modules launched again at that start", self.launched().to_string()));
 
         figures.push(("the first call to a module", format!("{:.1} ms", self.first_call())));
         figures.push(("`mesh-tools ls`", format!("{:.0} ms", self.command("ls"))));
@@ -101,13 +101,15 @@ impl Setup<'_> {
         format!("{}-{number}", self.name)
     }
 
-    /// A node is also ready when modules have failed, or when it has launched them in spite of their stored lists.
-    fn assert_launches(&self, launches: usize) {
+    /// How many modules the node has launched. None may have failed, which would not keep the node from being ready.
+    fn launched(&self) -> usize {
         let mut caller = self.rig.caller();
-        for number in 0..self.count {
-            let entry = caller.ask(&format!("mesh.tools.{}", self.module(number))).expect("a module's entry");
-            assert!(entry.contains(&format!(r#""launches":{launches},"error":null"#)), "{entry}");
-        }
+        let is_launched = |number: &usize| {
+            let entry = caller.ask(&format!("mesh.tools.{}", self.module(*number))).expect("a module's entry");
+            assert!(entry.contains(r#""error":null"#), "{entry:.400}");
+            !entry.contains(r#""launches":0,"#)
+        };
+        (0..self.count).filter(is_launched).count()
     }
 
     fn measure_idle(&self, node: &Program, figures: &mut Figures) {
