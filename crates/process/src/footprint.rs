@@ -6,7 +6,7 @@ use std::ops::Range;
 
 /// At a page fault Linux also maps the neighbours of the page, hundreds of kilobytes of them if the file was written
 /// lately. It stops at the end of a mapping, so the program is cut into mappings of this size.
-const PIECE: usize = 32 * 1024;
+const PIECE: usize = 16 * 1024;
 
 /// Unmaps this program's own code and constants; whatever is needed again comes back from the page cache. Call it once
 /// start-up is over: parsing flags and files touches megabytes that a daemon never runs again.

@@ -16,7 +16,7 @@ mod traces;
 
 type Part = (&'static str, fn(&rig::Rig));
 
-const PARTS: [Part; 16] = [
+const PARTS: [Part; 17] = [
     ("floor", floor::compare),
     ("growth", floor::growth),
     ("gateway", gateway::run),
