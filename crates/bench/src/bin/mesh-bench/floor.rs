@@ -43,6 +43,8 @@ pub(crate) fn compare(rig: &Rig) {
     let hosts =
         vec![("relay", rig.floor("relay")), ("node", rig.simple_node("node", json!({}))), ("nats", rig.floor("nats"))];
     let memory = || hosts.iter().map(|(_, host)| host.memory() / 1024.0).collect::<Vec<_>>();
+    // Long enough for whatever a host does now and then, such as a ping, to have been done.
+    std::thread::sleep(Duration::from_secs(12));
     let idle = memory();
     println!("| | floor | mesh-tools | async-nats alone |\n| --- | --- | --- | --- |");
     let (many, one, large) =
