@@ -69,12 +69,16 @@ pub(super) fn replies(history: &History, cases: &[Case<'_>], verdict: &mut Verdi
     // Each on the bus, and through a gateway.
     let (mut calls, mut bound) = ([0, 0], [0, 0]);
     let mut excused = 0;
+    let mut last_uses = BTreeMap::new();
     for case in cases {
         let is_owed = match case.call.entry {
             Entry::Server(server) => {
                 !may_have_crossed(case, history, &faults) && is_owed_by_node(case, server, &faults)
             }
-            Entry::Gateway { number, .. } => is_owed_by_gateway(case, number, &faults),
+            Entry::Gateway { number, session } => {
+                let last_use = last_uses.insert(session, case.call.sent).unwrap_or(case.call.sent);
+                is_owed_by_gateway(case, number, last_use, &faults)
+            }
         };
         let count = case.call.replies.len();
         verdict.require((usize::from(is_owed)..=1).contains(&count), Promise::AnsweredOnce, || {
@@ -90,11 +94,11 @@ pub(super) fn replies(history: &History, cases: &[Case<'_>], verdict: &mut Verdi
 }
 
 /// A gateway answers whatever becomes of the bus. Only its own death excuses it, and that also ends its sessions: the
-/// first call after it finds that out.
-fn is_owed_by_gateway(case: &Case<'_>, gateway: usize, faults: &[&Fault]) -> bool {
-    let (sent, ended) = (case.call.sent, case.call.ended.unwrap_or(u64::MAX));
+/// first call after it finds that out, however much later. `last_use` is when the session's previous call was sent.
+fn is_owed_by_gateway(case: &Case<'_>, gateway: usize, last_use: u64, faults: &[&Fault]) -> bool {
+    let ended = case.call.ended.unwrap_or(u64::MAX);
     !faults.iter().any(|fault| {
-        let overlaps = fault.span.from <= ended && sent <= fault.span.to + SLACK_MS;
+        let overlaps = fault.span.from <= ended && last_use <= fault.span.to + SLACK_MS;
         fault.kind == Kind::KillGateway && fault.target == gateway && overlaps
     })
 }
