@@ -25,7 +25,7 @@ async fn the_python_and_node_examples_call_a_tool_on_the_private_bus() {
 #[test]
 fn every_link_between_pages_leads_somewhere() {
     let entries = ["docs", "docs/guides"].into_iter().flat_map(|folder| repository().join(folder).read_dir().unwrap());
-    let docs = entries.map(|entry| entry.unwrap().path()).filter(|path| path.is_file());
+    let docs = entries.map(|entry| entry.unwrap().path()).filter(|path| path.extension() == Some("md".as_ref()));
     for page in docs.chain(["README.md", "CONTRIBUTING.md", "bundles/README.md"].map(|page| repository().join(page))) {
         let text = std::fs::read_to_string(&page).unwrap();
         for link in
