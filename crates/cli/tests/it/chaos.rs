@@ -4,7 +4,7 @@ use crate::BINARY;
 use mesh_chaos::{Call, Entry, Execution, History, Kind, Promise, Question, Reply, Route, check};
 
 /// Its releases go to other nodes than the one whose disk is filled. A full disk can defeat a rollback, as
-/// docs/fleet.md says, and seed 1 shows that.
+/// docs/fleet.md says.
 const SEED: u64 = 32;
 
 /// A clean history, in which violations are planted.

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 const SIZES: [usize; 2] = [10, 1000];
 /// Each page's name, its path, and a text that shows it to be whole.
 const PAGES: [(&str, &str, &str); 3] =
-    [("the overview", "/", "/modules/m5"), ("a module", "/modules/m5", "name=echo"), ("calls", "/calls", ".echo")];
+    [("the overview", "/", "/modules/m0"), ("a module", "/modules/m0", "name=echo"), ("calls", "/calls", ".echo")];
 const LOADS: usize = 51;
 const ROUNDS: usize = 5;
 /// Long enough for the console to ask the node twice.
@@ -29,7 +29,7 @@ impl Browser {
         let response = browser.get(&format!("/{query}"));
         let cookie = response.split_once("set-cookie: ").and_then(|(_, rest)| rest.split(';').next());
         browser.cookie = cookie.expect("a cookie").to_owned();
-        until("the console has seen the node", || browser.get("/").contains("/modules/m5"));
+        until("the console has seen the node", || browser.get("/").contains("/modules/m0"));
         browser
     }
 
@@ -69,7 +69,7 @@ pub(crate) fn run(rig: &Rig) {
         idle.push((node.cpu() - before) / (5 * ROUND).as_micros() as f64 * 100.0);
         drop(console);
 
-        let mut rate = || caller.load("mesh.tool.m5.echo", 64, 128, ROUND).per_second;
+        let mut rate = || caller.load("mesh.tool.m0.echo", 64, 128, ROUND).per_second;
         let round = |_| {
             let alone = rate();
             let (_console, url) = rig.console();
