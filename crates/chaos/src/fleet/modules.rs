@@ -5,8 +5,7 @@ use crate::history::{CALL_TIMEOUT, MOST_FOR_BOB};
 use mesh_testkit::module;
 
 pub(crate) const STREAM: &str = "MESH_EVENTS";
-/// The file that the module `work` runs. A node takes a word in a script for a file beside it that the script may load,
-/// so this must be no name that a folder on the way to the puppet could have.
+/// The file that the module `work` runs.
 pub(super) const WORK: &str = "chaos-work";
 /// The modules whose bundles get callers' calls, and keep a journal of them.
 pub(super) const JOURNALS: [&str; 6] = [WORK, "cron", "vault", "desk", "notes", "shop"];

@@ -8,6 +8,7 @@ use super::release::{Contents, Role};
 use mesh_config::{is_interpreter, is_named_like_code};
 use mesh_process::{FileAccess, FileError};
 use std::collections::{BTreeSet, HashSet};
+use std::ffi::OsStr;
 use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -53,11 +54,8 @@ impl Search<'_> {
         let mut text = text.to_owned();
 
         for _ in 0..MOST_FILES_READ {
-            let words: HashSet<_> = text.split(|c: char| !c.is_alphanumeric() && c != '_' && c != '-').collect();
-            let is_named =
-                |path: &mut PathBuf| path.file_stem().is_some_and(|stem| words.contains(&*stem.to_string_lossy()));
-
-            for neighbour in neighbours.extract_if(.., is_named).take(MOST_IMPORTS - imports.len()) {
+            let words = Words::of(&text);
+            for neighbour in neighbours.extract_if(.., |path| words.name(path)).take(MOST_IMPORTS - imports.len()) {
                 let code = Contents::list(Role::Imported, &neighbour, &[], self.files)?.files;
                 if !code.is_empty() {
                     unread.extend(code.into_iter().map(|(path, _)| path));
@@ -85,6 +83,42 @@ impl Search<'_> {
             }
         }
         Ok(scripts)
+    }
+}
+
+/// The words of a script that could be the name of something beside it.
+#[derive(Default)]
+struct Words<'a> {
+    of_anything: HashSet<&'a str>,
+    /// Those that a slash follows, as `srv` in `/srv/data`. They cannot mean a file.
+    of_folders: HashSet<&'a str>,
+}
+
+impl<'a> Words<'a> {
+    fn of(text: &'a str) -> Self {
+        let is_separator = |c: char| !c.is_alphanumeric() && c != '_' && c != '-';
+        let mut words = Self::default();
+
+        for piece in without_interpreter(text).split_inclusive(is_separator) {
+            match piece.strip_suffix('/') {
+                Some(folder) => words.of_folders.insert(folder),
+                None => words.of_anything.insert(piece.trim_end_matches(is_separator)),
+            };
+        }
+        words
+    }
+
+    fn name(&self, path: &Path) -> bool {
+        let Some(stem) = path.file_stem().map(OsStr::to_string_lossy) else { return false };
+        self.of_anything.contains(&*stem) || (self.of_folders.contains(&*stem) && path.is_dir())
+    }
+}
+
+/// `#!/usr/bin/env` does not load the folders `bin` and `env`, which many projects have.
+fn without_interpreter(text: &str) -> &str {
+    match text.strip_prefix("#!") {
+        Some(rest) => rest.trim_start_matches(' ').trim_start_matches(|c: char| !c.is_whitespace()),
+        None => text,
     }
 }
 
@@ -134,6 +168,20 @@ mod tests {
             ("state/shop/copy.py", ""),
         ];
         assert_eq!(imports_of("server.py", &tree), ["currency.py", "lib", "prices.py", "rates.py"]);
+    }
+
+    #[test]
+    fn a_folder_in_a_path_is_no_file_and_the_interpreters_path_names_nothing() {
+        let script = "#!/usr/bin/env node\nopen('/srv/orders/today'); require(__dirname + '/lib/tax')";
+        let tree = [
+            ("run", script),
+            ("orders.js", ""),
+            ("srv.js", ""),
+            ("bin/deploy.sh", ""),
+            ("env/activate.py", ""),
+            ("lib/tax.js", ""),
+        ];
+        assert_eq!(imports_of("run", &tree), ["lib"]);
     }
 
     #[test]
