@@ -14,12 +14,11 @@ use crate::command::Command;
 use crate::dispatcher::{self, DispatcherHandle};
 use crate::lifecycle::State;
 use crate::shared::Shared;
-use crate::status::CallerChild;
+use crate::status::{CallerChild, Process};
 use crate::version::Version;
 use losses::Losses;
 use mesh_config::{Isolate, ModuleConfig, Swap};
 use mesh_mcp::Listing;
-use mesh_process::Child;
 use mesh_protocol::{ErrorKind, Origin};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
@@ -54,7 +53,7 @@ pub(crate) struct CallerPool {
 #[derive(Clone)]
 struct Standing {
     state: State,
-    processes: Vec<Arc<Child>>,
+    processes: Vec<Process>,
     /// Of the last child that served.
     listing: Option<Arc<Listing>>,
     last_cause: Option<Arc<str>>,
@@ -90,7 +89,7 @@ struct Table {
 #[derive(Default)]
 pub(crate) struct Summary {
     pub(crate) children: Vec<CallerChild>,
-    pub(crate) processes: Vec<Arc<Child>>,
+    pub(crate) processes: Vec<Process>,
     pub(crate) first_listing: Option<Arc<Listing>>,
     pub(crate) launches: u64,
 }
@@ -327,7 +326,7 @@ impl CallerPools {
 
         for pool in table.all() {
             let Standing { state, processes, last_cause, .. } = pool.standing.borrow().clone();
-            let pids = processes.iter().map(|process| process.pid()).collect();
+            let pids = processes.iter().map(|process| process.pid).collect();
             summary.children.push(CallerChild { caller: pool.key.caller.clone(), state, pids, last_cause });
             summary.processes.extend(processes);
         }

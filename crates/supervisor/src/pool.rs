@@ -6,6 +6,7 @@ use crate::command::Lost;
 use crate::dispatcher::DispatcherHandle;
 use crate::lifecycle::{Action, Event, Generation, Lifecycle, Policy};
 use crate::shared::Shared;
+use crate::status::Process;
 use crate::version::{Found, Release, Version};
 use mesh_config::ModuleConfig;
 use mesh_mcp::Listing;
@@ -269,7 +270,7 @@ impl Pool {
     }
 
     /// The children that are starting, serving or draining.
-    pub(crate) fn processes(&self) -> Vec<Arc<Child>> {
-        self.members.values().filter_map(|member| member.process.clone()).collect()
+    pub(crate) fn processes(&self) -> Vec<Process> {
+        self.members.values().filter_map(|member| member.process.as_ref().map(Process::of)).collect()
     }
 }

@@ -5,7 +5,7 @@ use crate::version::History;
 use mesh_config::ModuleConfig;
 use mesh_mcp::Listing;
 use mesh_process::Child;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Instant, SystemTime};
 
 /// How a module stands.
@@ -49,9 +49,22 @@ pub struct Status {
     #[doc(hidden)]
     pub probation_ends: Option<SystemTime>,
     pub(crate) history: Arc<History>,
-    pub(crate) processes: Vec<Arc<Child>>,
+    pub(crate) processes: Vec<Process>,
     /// It was stopped, and all its children are gone.
     pub(crate) over: bool,
+}
+
+/// A child's process. A status may be kept for long, and must not keep the descriptors of a child that has gone open.
+#[derive(Clone)]
+pub(crate) struct Process {
+    pub(crate) pid: u32,
+    child: Weak<Child>,
+}
+
+impl Process {
+    pub(crate) fn of(child: &Arc<Child>) -> Self {
+        Self { pid: child.pid(), child: Arc::downgrade(child) }
+    }
 }
 
 /// How one caller's child, or one session's, stands.
@@ -92,12 +105,12 @@ impl Status {
 
     /// The bundle's own processes: starting, serving or draining.
     pub fn pids(&self) -> Vec<u32> {
-        self.processes.iter().map(|process| process.pid()).collect()
+        self.processes.iter().map(|process| process.pid).collect()
     }
 
     /// The bytes that those processes and their descendants have in memory now.
     pub fn memory(&self) -> u64 {
-        self.processes.iter().map(|process| process.usage().memory).sum()
+        self.processes.iter().filter_map(|process| process.child.upgrade()).map(|child| child.usage().memory).sum()
     }
 
     pub(crate) fn same_as(&self, other: &Self) -> bool {

@@ -131,6 +131,19 @@ async fn the_node_raises_its_descriptor_limit_and_children_get_the_original() {
 }
 
 #[tokio::test]
+async fn children_that_stop_while_the_node_starts_leave_no_descriptor_open() {
+    const LAZY: usize = 30;
+    let bus = Bus::start().await;
+    let never_ready = module("slow", &["--ignore", "initialize"], "handshake_timeout = '10m'");
+    let lazy = (0..LAZY).map(|n| module(&format!("m{n}"), &[], "start = 'lazy'\nidle_timeout = '200ms'"));
+    let node = site().on(&bus).launch(&(lazy.collect::<String>() + &never_ready)).await;
+
+    eventually("each has been stopped", async || node.serve.log().matches("stopped pid").count() == LAZY).await;
+    let descriptors = || std::fs::read_dir(format!("/proc/{}/fd", node.process().pid())).unwrap().count();
+    eventually("their descriptors are closed", async || descriptors() < LAZY).await;
+}
+
+#[tokio::test]
 async fn a_queue_is_bounded_in_bytes_and_its_neighbour_is_untouched() {
     let (_bus, node) =
         mesh(&(module("full", &[], "max_in_flight = 1\nmax_queued_bytes = '250kB'") + &module("shop", &[], ""))).await;

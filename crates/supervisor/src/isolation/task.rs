@@ -9,6 +9,7 @@ use crate::dispatcher::Dispatcher;
 use crate::lifecycle::{Event, Generation, State};
 use crate::pool::{Loss, Pool, PoolEvent};
 use crate::secret_watch::SecretWatch;
+use crate::status::Process;
 use crate::version::Version;
 use futures_util::future::join_all;
 use mesh_mcp::Listing;
@@ -352,7 +353,8 @@ impl PoolTask {
 
     fn report(&self, new: Standing) {
         let old = self.standing.send_replace(new.clone());
-        let has_same_processes = old.processes.iter().map(Arc::as_ptr).eq(new.processes.iter().map(Arc::as_ptr));
+        let pid = |process: &Process| process.pid;
+        let has_same_processes = old.processes.iter().map(pid).eq(new.processes.iter().map(pid));
         if old.state != new.state || old.last_cause != new.last_cause || !has_same_processes {
             self.pools.shared.send(Command::CallersChanged);
         }
