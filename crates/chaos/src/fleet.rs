@@ -1,6 +1,5 @@
 //! The three nodes, their bundles, and what those wrote down.
 
-mod disk;
 mod modules;
 
 pub(crate) use modules::{ALL as MODULES, STREAM};
@@ -10,8 +9,7 @@ use crate::history::{Call, Execution, Life, Shared, Span, now};
 use crate::link::{self, Link};
 use crate::wait::within;
 use crate::{SIZE, http};
-use disk::Disk;
-use mesh_testkit::{PATIENCE, Port, Process, Running, Signal, Site, Value, eventually};
+use mesh_testkit::{Disk, PATIENCE, Port, Process, Running, Signal, Site, Value, eventually};
 use parking_lot::Mutex;
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};

@@ -13,6 +13,7 @@ use crate::dispatcher::DispatcherHandle;
 use crate::lifecycle::Generation;
 use crate::prepare::{Backend, Prepared, prepare};
 use crate::shared::Shared;
+use crate::shortage::Shortage;
 use crate::slots::Slot;
 use crate::transport::StdioTransport;
 use crate::version::{Found, LaunchError, Version};
@@ -89,7 +90,8 @@ impl ChildTask {
             Err(error) => {
                 let cause = format!("{}: {error}", self.shared.name);
                 let lacks_own_files = Box::pin(self.lacks_own_files(&error)).await;
-                self.report(ChildEvent::Lost(Lost { cause, lacks_own_files, ..Lost::default() }));
+                let is_shortage = error.is_shortage();
+                self.report(ChildEvent::Lost(Lost { cause, lacks_own_files, is_shortage, ..Lost::default() }));
                 None
             }
         }

@@ -3,7 +3,7 @@
 
 use crate::lifecycle::Generation;
 use crate::version::watch::Watch;
-use crate::version::{Found, History, Release, Version};
+use crate::version::{Found, History, LaunchError, Release, Version};
 use mesh_config::ModuleConfig;
 use mesh_mcp::Listing;
 use mesh_process::Child;
@@ -55,7 +55,7 @@ pub(crate) enum Command {
     /// What the state folder has of a lazy module's tools.
     StoredTools(Option<Listing>),
     /// From the task with this id: whether a candidate can be launched, asked before the old version stops.
-    Examined(tokio::task::Id, Found, Result<(), String>),
+    Examined(tokio::task::Id, Found, Result<(), LaunchError>),
     /// From the task with this id: how the candidate has fared with callers' children.
     Tried(tokio::task::Id, Result<Option<Arc<Listing>>, String>),
     /// Stop the module, for this reason.
@@ -99,6 +99,8 @@ pub(crate) struct Lost {
     pub(crate) stderr: String,
     /// It is the child for `_node`, and was never launched for want of a file or folder of that name.
     pub(crate) lacks_own_files: bool,
+    /// It was never launched, for want of something that any version would need.
+    pub(crate) is_shortage: bool,
     /// Its server leads back to this node, so its tools must not be passed round again.
     pub(crate) is_loop: bool,
     /// Bounds on the backoff, if it could not start.

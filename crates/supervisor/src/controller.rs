@@ -9,6 +9,7 @@ mod health;
 mod probation;
 mod releases;
 mod report;
+mod retries;
 mod rollback;
 mod watches;
 
@@ -20,6 +21,7 @@ use crate::lifecycle::{Event, State};
 use crate::pool::{Pool, PoolEvent};
 use crate::secret_watch::SecretWatch;
 use crate::shared::Shared;
+use crate::shortage::Retry;
 use crate::status::Status;
 use crate::version::Versions;
 use boot::Boot;
@@ -72,6 +74,10 @@ pub(crate) struct Controller {
     active_files_changed: bool,
     /// Why the latest child was lost, for the failure that follows from it.
     latest_loss: String,
+    /// That child was never launched, for want of something that any version would need.
+    was_shortage: bool,
+    /// For the version on disk, if that is why it does not serve.
+    disk_retry: Retry,
     /// That child was the one for `_node`, and a file or folder of that name is missing.
     lacks_own_files: bool,
     /// The listing is from a caller's child of the active version.
@@ -117,6 +123,8 @@ impl Controller {
             outcome: None,
             active_files_changed: false,
             latest_loss: String::new(),
+            was_shortage: false,
+            disk_retry: Retry::default(),
             lacks_own_files: false,
             has_callers_listing: false,
             halted: None,
@@ -141,8 +149,12 @@ impl Controller {
                 continue;
             }
 
-            let deadlines =
-                [self.pool.deadline(self.idle_timeout()), self.probation_deadline(), self.relaunch_deadline()];
+            let deadlines = [
+                self.pool.deadline(self.idle_timeout()),
+                self.probation_deadline(),
+                self.relaunch_deadline(),
+                self.retry_deadline(),
+            ];
             let deadline = deadlines.into_iter().flatten().min();
             let due = tokio::time::sleep_until(deadline.unwrap_or_else(Instant::now).into());
             tokio::select! {
@@ -223,6 +235,7 @@ impl Controller {
     fn settle(&mut self) {
         self.advance_pool();
         if self.boot != Boot::ReadingHistory && self.halted.is_none() {
+            self.retry_when_due();
             // The verdicts come before `meet_demand`, which would launch a version that has just crashed again.
             self.judge_health();
             self.judge_probation();

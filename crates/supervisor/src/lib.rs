@@ -32,6 +32,7 @@ mod remote;
 mod secret_watch;
 mod secrets;
 mod shared;
+mod shortage;
 mod slots;
 mod stats;
 mod status;

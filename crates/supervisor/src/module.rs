@@ -203,7 +203,9 @@ impl Module {
     pub async fn stop(&self, why: &str) {
         self.shared.send(Command::Halt(why.to_owned()));
         let _ = self.statuses().wait_for(|status| status.over).await;
-        self.shared.flush_history().await;
+        if let Err(error) = self.shared.archive.flush().await {
+            self.shared.log.warn(&format!("its versions will not be known after a restart of the node: {error}"));
+        }
     }
 }
 

@@ -86,13 +86,6 @@ impl Shared {
         let _ = self.controller.send(Command::DeadlineMoved);
     }
 
-    /// Returns once the module's history has been written.
-    pub(crate) async fn flush_history(&self) {
-        if let Err(error) = self.archive.flush().await {
-            self.log.warn(&format!("its versions will not be known after a restart of the node: {error}"));
-        }
-    }
-
     pub(crate) fn report(&self, child: Generation, event: ChildEvent) {
         self.send(Command::Child(child, event));
     }

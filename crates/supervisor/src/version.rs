@@ -34,6 +34,7 @@ pub(crate) use versions::{FileChange, Versions};
 
 use crate::context::NodeContext;
 use crate::lifecycle::Policy;
+use crate::shortage::Shortage;
 use mesh_config::{ModuleConfig, Swap, Watch};
 use mesh_process::{FileAccess, FileError, with_files};
 use mesh_protocol::is_caused_by_name;
@@ -60,6 +61,19 @@ pub(crate) enum LaunchError {
     /// An earlier release cannot be run as it was.
     #[error("{0}")]
     NotKept(String),
+    /// The machine lacks something that any version would need. Secrets are masked in the message.
+    #[error("{0}")]
+    Shortage(String),
+}
+
+impl Shortage for LaunchError {
+    fn is_shortage(&self) -> bool {
+        match self {
+            Self::Shortage(_) => true,
+            Self::File(error) => error.is_shortage(),
+            _ => false,
+        }
+    }
 }
 
 /// What a launch has found on disk. That is known even if it then fails.

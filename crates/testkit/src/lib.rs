@@ -26,6 +26,7 @@
 //! | [`Bus`], [`BusOptions`] | a `nats-server` on a free loopback port, which can be frozen, stopped and started again |
 //! | [`Port`] | a free port for anything else: a cluster's routes, an HTTP listener |
 //! | [`Site`] | a temporary folder and a clean environment, in which nodes and commands run |
+//! | [`Disk`] | a small file system for a state folder, which can be filled |
 //! | [`Node`] | a running `serve`; it derefs to a [`Caller`] on its bus |
 //! | [`Caller`], [`Reply`], [`Listener`] | a plain NATS client, which shares no code with the product |
 //! | [`Running`], [`Finished`] | any command, with its output captured |
@@ -37,6 +38,7 @@
 
 mod bus;
 mod caller;
+mod disk;
 mod journal;
 mod node;
 mod port;
@@ -48,6 +50,7 @@ mod wait;
 
 pub use bus::{Bus, BusOptions};
 pub use caller::{Caller, Listener, Reply};
+pub use disk::Disk;
 pub use journal::Journal;
 pub use node::Node;
 pub use port::Port;

@@ -3,9 +3,7 @@
 use crate::BINARY;
 use mesh_chaos::{Call, Entry, Execution, History, Kind, Promise, Question, Reply, Route, check};
 
-/// Its releases go to other nodes than the one whose disk is filled. A full disk can defeat a rollback, as
-/// docs/fleet.md says.
-const SEED: u64 = 32;
+const SEED: u64 = 1;
 
 /// A clean history, in which violations are planted.
 struct Real(History);

@@ -2,6 +2,7 @@
 
 mod callers;
 mod fleet;
+mod full_disk;
 mod health;
 mod kept;
 mod probation;

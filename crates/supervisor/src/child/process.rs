@@ -7,6 +7,7 @@ use super::{ChildTask, Launched};
 use crate::command::{ChildEvent, Lost};
 use crate::prepare::Prepared;
 use crate::secrets::Secrets;
+use crate::shortage::Shortage;
 use crate::slots::Slot;
 use crate::transport::{Broken, EXIT_GRACE, End, StdioTransport};
 use crate::version::LaunchError;
@@ -31,7 +32,10 @@ impl ChildTask {
         let slot = self.shared.node.slots.take().await;
         match StdioTransport::launch(launch, self.config().max_message).await {
             Ok(transport) => Ok(Launched::Process(transport, slot)),
-            Err(error) => Err(LaunchError::Spawn(secrets.mask(&error.to_string()).into_owned())),
+            Err(error) => {
+                let message = secrets.mask(&error.to_string()).into_owned();
+                Err(if error.is_shortage() { LaunchError::Shortage(message) } else { LaunchError::Spawn(message) })
+            }
         }
     }
 

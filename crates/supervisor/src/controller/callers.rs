@@ -73,6 +73,7 @@ impl Controller {
             Err(cause) => {
                 // Every caller can read the module's error, and one caller's cause may be private.
                 self.latest_loss = "it started for none of the callers that it was tried for; see the log".to_owned();
+                self.was_shortage = false;
                 self.reject_candidate();
                 self.outcome = Some(Err(change_error(&cause)));
             }

@@ -5,7 +5,8 @@ use crate::command::{Command, Occasion, Requester};
 use crate::host::NoticeKind;
 use crate::lifecycle::Event;
 use crate::prepare::{prepare, survey};
-use crate::version::{FileChange, Found, Reason, Release, Version};
+use crate::shortage::Shortage;
+use crate::version::{FileChange, Found, LaunchError, Reason, Release, Version};
 use mesh_config::{ModuleConfig, Swap, Watch};
 use std::sync::Arc;
 
@@ -56,7 +57,7 @@ impl Controller {
     }
 
     /// Proposes the version on disk. After a rollback, it first finds out whether that is the one that was rolled back.
-    fn screen(&mut self, version: Arc<Version>, occasion: Occasion) {
+    pub(super) fn screen(&mut self, version: Arc<Version>, occasion: Occasion) {
         if occasion != Occasion::Retry && self.releases.bars_any() {
             self.look_at_disk(version, occasion);
         } else {
@@ -107,7 +108,7 @@ impl Controller {
             let shared = self.shared.clone();
             return self.examine(version.clone(), async move {
                 let mut found = Found::default();
-                let verdict = prepare(&shared, &version, &mut found).await.map(drop).map_err(|error| error.to_string());
+                let verdict = prepare(&shared, &version, &mut found).await.map(drop);
                 Command::Examined(tokio::task::id(), found, verdict)
             });
         }
@@ -128,12 +129,13 @@ impl Controller {
         self.examination = Some(tokio::spawn(async move { shared.send(examination.await) }).abort_handle());
     }
 
-    pub(super) fn examined(&mut self, found: Found, verdict: Result<(), String>) {
+    pub(super) fn examined(&mut self, found: Found, verdict: Result<(), LaunchError>) {
         let Some(candidate) = self.versions.candidate() else { return };
         match verdict {
             Ok(()) => self.pool.handle(Event::Replace(candidate.policy())),
             Err(cause) => {
                 self.latest_loss = format!("{}: {cause}", self.shared.name);
+                self.was_shortage = cause.is_shortage();
                 self.releases.failed = found.release;
                 self.announce(NoticeKind::Failure, None, self.latest_loss.clone());
                 self.reject_candidate();

@@ -1,7 +1,7 @@
 //! Follows what becomes of the module's own children.
 
 use super::Controller;
-use crate::command::ChildEvent;
+use crate::command::{ChildEvent, Lost};
 use crate::host::NoticeKind;
 use crate::lifecycle::{Event, Generation};
 use crate::pool::Loss;
@@ -49,7 +49,7 @@ impl Controller {
                     if lost.is_loop && !self.pool.lifecycle().is_serving() {
                         self.listing = None;
                     }
-                    self.report_loss(loss, lost.cause, &lost.stderr);
+                    self.report_loss(loss, lost);
                 }
             }
             ChildEvent::Gone => {
@@ -59,12 +59,12 @@ impl Controller {
         }
     }
 
-    fn report_loss(&mut self, loss: Loss, cause: String, stderr: &str) {
+    fn report_loss(&mut self, loss: Loss, Lost { cause, stderr, is_shortage, .. }: Lost) {
         if loss.was_stopped {
             return self.announce(NoticeKind::Exit, loss.pid, loss.stop_message(self.versions.active().config()));
         }
 
-        self.shared.log.loss(&cause, stderr);
+        self.shared.log.loss(&cause, &stderr);
         if loss.had_started {
             self.shared.stats.lock().exits += 1;
             self.causes.exited(&cause);
@@ -79,6 +79,7 @@ impl Controller {
             self.releases.failed = loss.release;
         }
         self.latest_loss = cause;
+        self.was_shortage = is_shortage;
     }
 
     pub(super) fn serving(&mut self, pid: Option<u32>, listing: Arc<Listing>, found: Found) {

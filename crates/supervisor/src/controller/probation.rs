@@ -4,6 +4,7 @@ use super::Controller;
 use super::callers::may_differ_by_caller;
 use crate::dispatcher::DispatcherHandle;
 use crate::lifecycle::Generation;
+use crate::shortage::Retry;
 use crate::version::{History, Reason, VersionId};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -27,6 +28,8 @@ pub(super) struct OnProbation {
     verdict: Option<String>,
     /// It has failed, and the previous version cannot be run.
     is_stuck: bool,
+    /// For a rollback that has failed through a shortage.
+    retry: Retry,
 }
 
 impl Controller {
@@ -78,6 +81,7 @@ impl Controller {
             crashed_for: None,
             verdict: None,
             is_stuck: false,
+            retry: Retry::default(),
         }));
     }
 
@@ -90,6 +94,22 @@ impl Controller {
     pub(super) fn note_stuck_with_version(&mut self) {
         if let Some(probation) = &mut self.probation {
             probation.is_stuck = true;
+            if self.was_shortage {
+                probation.retry.schedule(Instant::now());
+            }
+        }
+    }
+
+    pub(super) fn rollback_retry_due(&self) -> Option<Instant> {
+        self.probation.as_ref()?.retry.due()
+    }
+
+    /// The verdict stands, so [`Controller::judge_probation`] begins the rollback again.
+    pub(super) fn retry_rollback_if_due(&mut self, now: Instant) {
+        if let Some(probation) = &mut self.probation
+            && probation.retry.take_if_due(now)
+        {
+            probation.is_stuck = false;
         }
     }
 
@@ -111,6 +131,10 @@ impl Controller {
     }
 
     pub(super) fn note_failed_start_on_probation(&mut self) {
+        if self.was_shortage {
+            return;
+        }
+
         let is_relaunch = self.versions.candidate().is_none() && !may_differ_by_caller(self.versions.active());
         if is_relaunch && self.releases.failed.as_ref().is_some_and(|failed| self.releases.history.is_active(failed)) {
             self.note_crash_on_probation(&self.latest_loss.clone());

@@ -10,8 +10,10 @@
 
 use super::Controller;
 use super::callers::may_differ_by_caller;
+use super::retries::store_until_done;
 use crate::command::{Command, Occasion};
 use crate::lifecycle::Event;
+use crate::shortage::Retry;
 use crate::version::{Found, History, Rejected, Release, Version};
 use mesh_mcp::Listing;
 use std::sync::Arc;
@@ -73,9 +75,8 @@ impl Controller {
         let result = change(&mut history);
         self.releases.history = history.into();
 
-        let shared = self.shared.clone();
-        shared.archive.save(self.releases.history.clone());
-        tokio::spawn(async move { shared.flush_history().await });
+        self.shared.archive.save(self.releases.history.clone());
+        tokio::spawn(store_until_done(Arc::downgrade(&self.shared), Arc::downgrade(&self.releases.history)));
         result
     }
 
@@ -99,6 +100,9 @@ impl Controller {
         self.releases.failed = None;
         self.releases.is_unknown = release.is_none();
 
+        if !is_kept && !self.versions.is_behind() {
+            self.disk_retry = Retry::default();
+        }
         if !is_kept && self.releases.bars_any() {
             self.record(History::lift_bars);
         }
@@ -107,7 +111,9 @@ impl Controller {
                 self.discard_if_found_bad();
             }
             let active = self.releases.history.active();
-            if !active.is_some_and(|active| Arc::ptr_eq(&active.release, &release) && active.label == listing.version) {
+            let is_recorded =
+                active.is_some_and(|active| Arc::ptr_eq(&active.release, &release) && active.label == listing.version);
+            if !is_recorded || release.lacks_copies() {
                 self.record(|history| history.serve(release, listing.version.as_deref(), SystemTime::now()));
             }
         }
@@ -123,6 +129,11 @@ impl Controller {
 
     /// The launch that has just failed was of the version on disk.
     pub(super) fn note_rejection(&mut self) {
+        if self.was_shortage {
+            return self.schedule_disk_retry();
+        }
+
+        self.disk_retry = Retry::default();
         let Some(failed) = self.releases.failed.clone() else { return };
         let cause = self.latest_loss.clone();
         if !self.releases.history.is_active(&failed)

@@ -90,7 +90,12 @@ impl Controller {
 
         if rollback.reason == Reason::Probation {
             let reason = format!("{}; {failure}", rollback.cause);
-            self.causes.set_change(format!("the new version failed its probation, and stays: {reason}"), &reason, None);
+            let stays = if self.was_shortage { "stays until it can be rolled back" } else { "stays" };
+            self.causes.set_change(
+                format!("the new version failed its probation, and {stays}: {reason}"),
+                &reason,
+                None,
+            );
             self.note_stuck_with_version();
         }
         self.outcome = Some(Err(failure));

@@ -5,7 +5,7 @@ use super::release::Release;
 use super::resolved::Resolved;
 use super::restore::{Plan, Restored};
 use super::survey::Survey;
-use super::{LaunchError, mirror, store};
+use super::{LaunchError, copies, mirror, store};
 use crate::context::NodeContext;
 use mesh_config::ModuleConfig;
 use mesh_process::{FileAccess, FileError, with_files};
@@ -106,6 +106,13 @@ impl Archive {
             in_use.push(Arc::downgrade(&release));
         }
         Ok(Some(release))
+    }
+
+    /// Makes the copies that failed when this release was found.
+    pub(crate) async fn catch_up(&self, release: Arc<Release>) -> Result<(), FileError> {
+        let Some(folder) = self.open_folder().filter(|_| release.lacks_copies()) else { return Ok(()) };
+        let _turn = self.turn.lock().await;
+        with_files(move |files| copies::catch_up(&release, &folder, files)).await?
     }
 
     /// Points a launch at an earlier release.

@@ -1,7 +1,8 @@
 //! The node's copies of programs and scripts. Each is named by its digest, in the folder of its module. Modules that
 //! run the same file share one copy, by hard links.
 
-use super::release::{Contents, LARGEST_READ, Role};
+use super::release::{Contents, LARGEST_READ, Release, Role};
+use crate::shortage::Shortage;
 use bytesize::ByteSize;
 use mesh_process::{FileAccess, FileError};
 use parking_lot::Mutex;
@@ -30,9 +31,9 @@ pub(super) fn keep(
     stamp: &str,
     folder: &Path,
     files: &FileAccess,
-) -> Result<Result<String, String>, FileError> {
+) -> Result<io::Result<String>, FileError> {
     if size > LARGEST_READ {
-        return Ok(Err(format!("it is larger than {}", ByteSize(LARGEST_READ))));
+        return Ok(Err(io::Error::other(format!("it is larger than {}", ByteSize(LARGEST_READ)))));
     }
 
     let slot = slot_for(stamp);
@@ -47,12 +48,29 @@ pub(super) fn keep(
     let linked = copy.as_deref().and_then(|copy| link(copy, folder).ok());
     let kept = match linked {
         Some(path) => Ok(path),
-        None => copy_into(file, folder, files),
+        None => copy_into(file, size, folder, files),
     };
     Ok(match kept {
         Ok(path) => Ok(copy.insert(path).file_name().unwrap_or_default().to_string_lossy().into_owned()),
-        Err(error) => Err(format!("it could not be copied to {}: {error}", folder.display())),
+        Err(error) => {
+            Err(io::Error::new(error.kind(), format!("it could not be copied to {}: {error}", folder.display())))
+        }
     })
+}
+
+/// Makes the copies that a release lacks, of those files that are still as they were. Fails only if another try may work.
+pub(super) fn catch_up(release: &Release, folder: &Path, files: &FileAccess) -> Result<(), FileError> {
+    for part in release.parts.iter().filter(|part| part.lacks_copy()) {
+        let contents = Contents::list(part.role, &part.path, &[], files)?;
+        if let [(_, file)] = contents.files.as_slice()
+            && contents.stamp() == part.stamp
+            && let Err(cause) = keep(&part.path, file.len(), &part.stamp, folder, files)?
+            && cause.is_shortage()
+        {
+            return Err(FileError::Unwritable { path: folder.join(&part.digest), cause: cause.kind().into() });
+        }
+    }
+    Ok(())
 }
 
 fn slot_for(stamp: &str) -> Slot {
@@ -76,7 +94,13 @@ fn link(copy: &Path, folder: &Path) -> io::Result<PathBuf> {
 }
 
 /// The copy is what gets hashed, so its name is right even if the file is being overwritten.
-fn copy_into(file: &Path, folder: &Path, files: &FileAccess) -> io::Result<PathBuf> {
+fn copy_into(file: &Path, size: u64, folder: &Path, files: &FileAccess) -> io::Result<PathBuf> {
+    // To find out by writing would fill the disk for a moment, and fail launches and audit records.
+    let disk = rustix::fs::statvfs(folder)?;
+    if disk.f_blocks > 0 && disk.f_bavail.saturating_mul(disk.f_frsize) < size {
+        return Err(rustix::io::Errno::NOSPC.into());
+    }
+
     let mut original = File::open(file)?.take(LARGEST_READ);
     let mut draft = tempfile::NamedTempFile::with_prefix_in("draft-", folder)?;
     while io::copy(&mut (&mut original).take(CHUNK), draft.as_file_mut())? > 0 {

@@ -49,6 +49,13 @@ pub(super) struct Part {
     pub(super) original: Option<Original>,
 }
 
+impl Part {
+    /// Whether its copy failed when it was found.
+    pub(super) fn lacks_copy(&self) -> bool {
+        self.original.as_ref().is_some_and(|original| original.not_copied.is_some())
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum Role {
@@ -67,7 +74,7 @@ pub(super) struct Original {
     pub(super) mode: u32,
     pub(super) user: u32,
     pub(super) group: u32,
-    /// Why there is no copy, if so.
+    /// Why no copy was made when it was found, if so.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) not_copied: Option<String>,
 }
@@ -105,6 +112,10 @@ impl Release {
 
         let id = VersionId(id.finish());
         Self { id, settings, definition, parts, links }
+    }
+
+    pub(crate) fn lacks_copies(&self) -> bool {
+        self.parts.iter().any(Part::lacks_copy)
     }
 
     /// Whether these settings start the same code, if given the same files.

@@ -8,6 +8,7 @@ use super::mirror::{Copy, Mirror};
 use super::release::{Contents, Link, Part, Release, Role};
 use super::resolved::Resolved;
 use super::{LaunchError, copies, paths};
+use crate::shortage::Shortage;
 use mesh_process::FileAccess;
 use std::path::{Path, PathBuf};
 
@@ -77,8 +78,10 @@ impl<'a> Plan<'a> {
         if !self.copied.is_empty() {
             let copies: Vec<_> = self.copied.iter().map(|(_, copy)| copy).collect();
             let is_confined = config.sandbox.is_some() || config.user.is_some();
-            let built = Mirror::build(&copies, folder, is_confined, files);
-            mirror = Some(built.map_err(|error| LaunchError::NotKept(format!("its copy cannot be set up: {error}")))?);
+            mirror = Some(Mirror::build(&copies, folder, is_confined, files).map_err(|error| {
+                let message = format!("its copy cannot be set up: {error}");
+                if error.is_shortage() { LaunchError::Shortage(message) } else { LaunchError::NotKept(message) }
+            })?);
         }
 
         let mut places: Vec<_> = self.in_place.iter().map(|(part, place)| (*part, place.clone())).collect();
@@ -112,13 +115,15 @@ fn copy_of<'a>(part: &'a Part, place: &Path, folder: &Path, files: &FileAccess) 
             "{change}, {what}, and only a program and its script are kept{advice}"
         )));
     };
-    if let Some(why) = &original.not_copied {
-        return Err(LaunchError::NotKept(format!("{change}, and {why}")));
-    }
 
+    // A copy that failed at first may have been made since.
     let path = folder.join(&part.digest);
     if copies::digest_of(&path, files)? != part.digest {
-        return Err(LaunchError::NotKept(format!("{change}, and its copy {} is missing or damaged", path.display())));
+        let missing = format!("its copy {} is missing or damaged", path.display());
+        return Err(LaunchError::NotKept(format!(
+            "{change}, and {}",
+            original.not_copied.as_ref().unwrap_or(&missing)
+        )));
     }
     Ok(Copy { path, original })
 }

@@ -53,7 +53,7 @@ impl Survey<'_> {
         let stamp = contents.stamp();
         let real = path.canonicalize().ok();
 
-        let known = self.known_part(role, path, &stamp);
+        let known = self.known_parts(role, path, &stamp).find(|part| !part.lacks_copy());
         let is_in_place = |part: &&Part| part.original.as_ref().map(|original| &original.path) == real.as_ref();
         if let Some(part) = known.filter(is_in_place).filter(|part| self.folder.join(&part.digest).exists()) {
             return Ok(part.clone());
@@ -75,7 +75,7 @@ impl Survey<'_> {
             mode: file.mode(),
             user: file.uid(),
             group: file.gid(),
-            not_copied: copy.err(),
+            not_copied: copy.err().map(|error| error.to_string()),
         });
         Ok(part)
     }
@@ -92,16 +92,16 @@ impl Survey<'_> {
 
         let except = left_out.iter().map(|(file, _)| contents.name_of(file).to_owned()).collect();
         let stamp = contents.stamp();
-        let digest = match self.known_part(role, path, &stamp) {
+        let digest = match self.known_parts(role, path, &stamp).next() {
             Some(known) => known.digest.clone(),
             None => contents.digest(self.files)?,
         };
         Ok(Some(Part { role, path: path.to_owned(), except, stamp, digest, original: None }))
     }
 
-    fn known_part(&self, role: Role, path: &Path, stamp: &str) -> Option<&Part> {
-        let mut parts = self.known.iter().flat_map(|release| &release.parts);
-        parts.find(|part| part.role == role && part.path == path && part.stamp == stamp)
+    fn known_parts(&self, role: Role, path: &Path, stamp: &str) -> impl Iterator<Item = &Part> {
+        let parts = self.known.iter().flat_map(|release| &release.parts);
+        parts.filter(move |part| part.role == role && part.path == path && part.stamp == stamp)
     }
 
     /// Those of the copied parts that are text, each by its real path.
