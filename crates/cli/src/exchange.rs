@@ -1,5 +1,6 @@
 //! What `call`, `read` and `prompt` share: a request with its progress, log messages and questions, and Ctrl-C.
 
+use crate::begun_task::BegunTask;
 use crate::{elicitation, mesh::Mesh, output, terminal::Terminal};
 use futures_util::future::LocalBoxFuture;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
@@ -37,22 +38,13 @@ impl Flags {
     }
 }
 
-/// A task that the command has begun, and must cancel if it stops waiting.
-#[derive(Clone)]
-pub(crate) struct Task {
-    pub(crate) module: String,
-    pub(crate) node: Option<String>,
-    /// Those of a request about it.
-    pub(crate) params: String,
-}
-
 /// Sends a command's requests on behalf of whoever runs it.
 pub(crate) struct Caller<'a> {
     pub(crate) client: &'a Client,
     pub(crate) flags: &'a Flags,
     /// The module or seat that is called.
     pub(crate) name: &'a str,
-    pub(crate) unfinished_task: RefCell<Option<Task>>,
+    pub(crate) unfinished_task: RefCell<Option<BegunTask>>,
     terminal: Terminal,
     /// Shared by its requests, so that a node takes them for one caller's.
     session: u64,
@@ -87,8 +79,7 @@ impl<'a> Caller<'a> {
         self.terminal.abandon_prompt();
 
         if let Some(task) = self.unfinished_task.take() {
-            let request = self.client.mcp(&task.module, "tasks/cancel").at(task.node.as_deref());
-            let _ = tokio::time::timeout(LAST_MESSAGES, request.send(task.params)).await;
+            task.cancel(self.client).await;
         }
         let Some(outcome) = outcome else {
             // Dropping the call has queued its cancellation, which must leave before the process ends.

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod background;
+mod begun_task;
 mod calls;
 mod commands;
 mod console;

@@ -1,8 +1,8 @@
 //! Calls a tool that runs only as a task, and waits for its result as for any other's.
 
-use crate::exchange::{Caller, Task};
+use crate::begun_task::BegunTask;
+use crate::exchange::Caller;
 use mesh_client::{Error, ErrorKind, Reply, Request, ToolEntry};
-use mesh_mcp::json::{self, Object};
 use mesh_mcp::{Shape, code};
 use mesh_protocol::FailureBody;
 use std::time::{Duration, Instant};
@@ -44,10 +44,8 @@ pub(crate) async fn call(
     let node = reply.node.clone();
 
     // A bundle may also answer at once.
-    let task = json::member(str::from_utf8(&reply.body).ok(), "task");
-    if let Some(id) = json::member(task, "taskId") {
-        let params = Object::new().json("taskId", id).finish();
-        reply = await_result(caller, Task { module: module.clone(), node: node.clone(), params }, began).await?;
+    if let Some(task) = BegunTask::in_reply(&reply, &module) {
+        reply = await_result(caller, task, began).await?;
     }
 
     let result = String::from_utf8_lossy(&reply.body).into_owned();
@@ -60,13 +58,12 @@ pub(crate) async fn call(
     Ok(reply)
 }
 
-async fn await_result(caller: &Caller<'_>, task: Task, began: Instant) -> Result<Reply, Error> {
+async fn await_result(caller: &Caller<'_>, task: BegunTask, began: Instant) -> Result<Reply, Error> {
     caller.unfinished_task.replace(Some(task.clone()));
     let time_left = || caller.flags.timeout.map(|timeout| timeout.saturating_sub(began.elapsed()));
 
     loop {
-        let request = caller.client.mcp(&task.module, "tasks/result").at(task.node.as_deref());
-        match caller.send_within(request, task.params.clone(), time_left()).await {
+        match caller.send_within(task.result_request(caller.client), task.params.clone(), time_left()).await {
             Ok(reply) => {
                 caller.unfinished_task.take();
                 return Ok(reply);

@@ -180,7 +180,7 @@ impl<'a> Request<'a> {
         let mut exchange = Exchange::start(client, options, arguments.into()).await?;
         loop {
             match exchange.next().await {
-                Step::Progress(report) => tell(&mut on_progress, read_progress(&report)),
+                Step::Progress(report) => tell(&mut on_progress, Progress::read(&report)),
                 Step::Notification(notification) => tell(&mut on_notification, Some(notification)),
                 Step::Question(question) => match &mut on_question {
                     Some(listener) => listener(question),
@@ -228,6 +228,10 @@ fn tell<T>(listener: &mut Listener<'_, T>, news: Option<T>) {
     }
 }
 
-fn read_progress(report: &[u8]) -> Option<Progress> {
-    serde_json::from_value(json::to_value(str::from_utf8(report).ok()?)).ok()
+impl Progress {
+    /// From the bytes of a [`Step::Progress`].
+    #[doc(hidden)]
+    pub fn read(report: &[u8]) -> Option<Self> {
+        serde_json::from_value(json::to_value(str::from_utf8(report).ok()?)).ok()
+    }
 }

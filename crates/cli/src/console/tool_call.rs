@@ -3,16 +3,15 @@
 use super::jobs::{Ending, Job};
 use super::refusal::Refusal;
 use super::request::Request;
+use crate::begun_task::BegunTask;
 use crate::task;
-use mesh_client::{Client, Error, ErrorKind, ModuleEntry, Reply, State, Step, ToolEntry, Wanted};
-use mesh_mcp::json::{self, Object};
+use mesh_client::{Client, Error, ErrorKind, ModuleEntry, Progress, Reply, State, Step, ToolEntry, Wanted};
+use mesh_mcp::json;
 use serde_json::Value;
 use std::cell::OnceCell;
-use std::time::Duration;
 
 /// A larger result is not kept.
 const LARGEST_RESULT: usize = 16 * 1024 * 1024;
-const CANCEL_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct ListedTool {
     pub(super) module: String,
@@ -63,9 +62,8 @@ pub(super) async fn run(client: &Client, tool: &ListedTool, node: Option<&str>, 
     };
 
     // Dropping a call cancels it, but not a task that it has begun.
-    if let (Some(Task { node, params }), None | Some(Err(_))) = (task.get(), &outcome) {
-        let request = client.mcp(&tool.module, "tasks/cancel").at(node.as_deref());
-        let _ = tokio::time::timeout(CANCEL_TIMEOUT, request.send(params.clone())).await;
+    if let (Some(task), None | Some(Err(_))) = (task.get(), &outcome) {
+        task.cancel(client).await;
     }
 
     match outcome {
@@ -79,12 +77,6 @@ pub(super) async fn run(client: &Client, tool: &ListedTool, node: Option<&str>, 
     }
 }
 
-struct Task {
-    node: Option<String>,
-    /// Those of a request about it.
-    params: String,
-}
-
 /// `task` is set once the call has begun one.
 async fn call(
     client: &Client,
@@ -92,7 +84,7 @@ async fn call(
     node: Option<&str>,
     arguments: &str,
     job: &Job,
-    task: &OnceCell<Task>,
+    task: &OnceCell<BegunTask>,
 ) -> Result<Reply, Error> {
     let mut request = client.tool(&tool.module, &tool.name).at(node).full_result();
     if task::is_required(&tool.entry) {
@@ -103,21 +95,17 @@ async fn call(
     let mut exchange = request.wanting(wanted).start(arguments.to_owned().into()).await?;
     let reply = loop {
         match exchange.next().await {
-            Step::Progress(report) => {
-                let report = json::to_value(&String::from_utf8_lossy(&report));
-                job.progress.replace(serde_json::from_value(report).ok());
-            }
+            Step::Progress(report) => *job.progress.borrow_mut() = Progress::read(&report),
             Step::Done(outcome) => break outcome?,
             Step::Notification(_) | Step::Question(_) => {}
         }
     };
 
-    let id = json::member(json::member(str::from_utf8(&reply.body).ok(), "task"), "taskId");
-    let Some(id) = id.filter(|_| task::is_required(&tool.entry)) else { return Ok(reply) };
-    let params = Object::new().json("taskId", id).finish();
-    let Task { node, params } = task.get_or_init(|| Task { node: reply.node.clone(), params });
+    let begun = BegunTask::in_reply(&reply, &tool.module).filter(|_| task::is_required(&tool.entry));
+    let Some(begun) = begun else { return Ok(reply) };
+    let task = task.get_or_init(|| begun);
     loop {
-        match client.mcp(&tool.module, "tasks/result").at(node.as_deref()).send(params.clone()).await {
+        match task.result_request(client).send(task.params.clone()).await {
             // A task may outlast its module's `call_timeout`.
             Err(Error::Failed(failure)) if failure.kind == ErrorKind::Timeout => {}
             outcome => return outcome,
