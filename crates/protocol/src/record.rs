@@ -18,11 +18,18 @@ pub struct CallRecord<'a> {
     pub method: Option<Method>,
     /// From arrival to answer.
     pub duration: Duration,
-    /// The part of that since it was handed to a child; `None` if it never was. The rest was spent in the queue.
+    /// The part of that since it was handed to a child; `None` if it never was.
     pub at_bundle: Option<Duration>,
     pub trace_id: Option<TraceId>,
     /// The kind of failure and its message, with secrets masked; `None` for a success.
     pub failure: Option<(ErrorKind, &'a str)>,
+}
+
+impl CallRecord<'_> {
+    /// How long it waited for a child.
+    pub fn queue_time(&self) -> Duration {
+        self.duration.saturating_sub(self.at_bundle.unwrap_or_default())
+    }
 }
 
 /// The body of a message on `mesh.node.<node>.lifecycle.<module>`.

@@ -55,7 +55,8 @@ impl Module {
         }
 
         let dispatcher = pool.as_ref().map_or(&self.dispatcher, |pool| &pool.dispatcher);
-        dispatcher.with(|dispatcher| dispatcher.submit(call, caller, Instant::now()));
+        let now = Instant::now();
+        dispatcher.with_at(now, |dispatcher| dispatcher.submit(call, caller, now));
     }
 
     /// Answers a call that the owner will not pass on, and records it as any other.

@@ -104,7 +104,7 @@ impl Stats {
         };
         row.calls += 1;
         row.time = row.time.saturating_add(record.duration);
-        row.queue_time += record.duration.saturating_sub(record.at_bundle.unwrap_or_default());
+        row.queue_time += record.queue_time();
         row.latency.record(record.duration);
 
         if let Some((kind, message)) = record.failure {

@@ -122,8 +122,7 @@ impl Span {
 
     /// Ends a node's span with its call's record. `code` is that of the bundle's JSON-RPC error, if it gave one.
     pub fn end_call(mut self, record: &CallRecord<'_>, code: Option<i64>) {
-        let queued = record.duration.saturating_sub(record.at_bundle.unwrap_or_default());
-        self.0.set_attribute(KeyValue::new("mesh.queue.duration", queued.as_secs_f64()));
+        self.0.set_attribute(KeyValue::new("mesh.queue.duration", record.queue_time().as_secs_f64()));
         self.set("mesh.caller", record.origin.name());
 
         match (record.failure, code) {

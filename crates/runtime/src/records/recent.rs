@@ -37,6 +37,7 @@ struct Kept {
     texts: Texts,
     failure: Option<ErrorKind>,
     duration: Duration,
+    queue_time: Duration,
     at_bundle: Option<Duration>,
     trace_id: Option<TraceId>,
 }
@@ -75,6 +76,7 @@ impl RecentCalls {
             texts,
             failure: record.failure.map(|(kind, _)| kind),
             duration: record.duration,
+            queue_time: record.queue_time(),
             at_bundle: record.at_bundle,
             trace_id: record.trace_id,
         });
@@ -128,7 +130,7 @@ impl Kept {
             outcome: self.failure.map_or(audit::OK.to_owned(), |kind| kind.to_string()),
             error: self.failure.map(|_| self.texts.error.clone()),
             duration_ms: millis(self.duration),
-            queue_ms: millis(self.duration.saturating_sub(self.at_bundle.unwrap_or_default())),
+            queue_ms: millis(self.queue_time),
             bundle_ms: self.at_bundle.map(millis),
             trace_id: self.trace_id.map(|id| id.to_string()),
         }

@@ -45,7 +45,7 @@ impl Endpoint for ChildEndpoint<'_> {
 
     fn note_input(&mut self) {
         self.read_at = Instant::now();
-        self.task.dispatcher.with(|dispatcher| {
+        self.task.dispatcher.with_at(self.read_at, |dispatcher| {
             dispatcher.note_output(self.task.id);
 
             // `poll_send` runs next anyway, so this task need not wake itself for what it is about to queue.
@@ -63,9 +63,8 @@ impl Endpoint for ChildEndpoint<'_> {
             return;
         }
 
-        for incoming in
-            self.task.dispatcher.with(|dispatcher| dispatcher.receive(self.task.id, &line, text, self.read_at))
-        {
+        let (child, now) = (self.task.id, self.read_at);
+        for incoming in self.task.dispatcher.with_at(now, |dispatcher| dispatcher.receive(child, &line, text, now)) {
             match incoming {
                 Incoming::Response { waiter, response } => {
                     if let Waiter::Node(waiter) = waiter {

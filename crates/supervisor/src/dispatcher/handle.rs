@@ -36,8 +36,13 @@ impl DispatcherHandle {
 
     /// Runs `operation`, and then does what follows from it with the lock released.
     pub(crate) fn with<T>(&self, operation: impl FnOnce(&mut Dispatcher) -> T) -> T {
+        self.with_at(Instant::now(), operation)
+    }
+
+    /// The same for whoever has just read the clock, as each call's arrival and each response do.
+    pub(crate) fn with_at<T>(&self, began: Instant, operation: impl FnOnce(&mut Dispatcher) -> T) -> T {
         let mut inner = self.inner.lock();
-        inner.dispatcher.now = Instant::now();
+        inner.dispatcher.now = began;
         let result = operation(&mut inner.dispatcher);
         let outputs = inner.dispatcher.take_outputs();
         if outputs.is_empty() {
