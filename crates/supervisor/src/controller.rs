@@ -21,7 +21,6 @@ use crate::lifecycle::{Event, State};
 use crate::pool::{Pool, PoolEvent};
 use crate::secret_watch::SecretWatch;
 use crate::shared::Shared;
-use crate::shortage::Retry;
 use crate::status::Status;
 use crate::version::Versions;
 use boot::Boot;
@@ -30,6 +29,7 @@ use mesh_config::ModuleConfig;
 use mesh_mcp::Listing;
 use probation::OnProbation;
 use releases::Releases;
+use retries::DiskRetry;
 use rollback::Rollback;
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -76,8 +76,8 @@ pub(crate) struct Controller {
     latest_loss: String,
     /// That child was never launched, for want of something that any version would need.
     was_shortage: bool,
-    /// For the version on disk, if that is why it does not serve.
-    disk_retry: Retry,
+    /// A version on disk that has failed in that way.
+    disk_retry: Option<DiskRetry>,
     /// That child was the one for `_node`, and a file or folder of that name is missing.
     lacks_own_files: bool,
     /// The listing is from a caller's child of the active version.
@@ -124,7 +124,7 @@ impl Controller {
             active_files_changed: false,
             latest_loss: String::new(),
             was_shortage: false,
-            disk_retry: Retry::default(),
+            disk_retry: None,
             lacks_own_files: false,
             has_callers_listing: false,
             halted: None,

@@ -5,6 +5,7 @@
 use crate::command::Command;
 use crate::secrets::Secrets;
 use crate::shared::Shared;
+use crate::shortage::Shortage;
 use crate::version::{
     Found, Inputs, LaunchError, Mirror, Release, Resolved, Snapshot, Version, program_of_callers, store, watch,
 };
@@ -88,11 +89,15 @@ pub(crate) async fn survey(
     let (on_disk, resolved) = read.await.unwrap_or_else(|error| (Err(error.into()), None));
     let Some(resolved) = resolved else { return (on_disk, None) };
 
-    let release = shared.archive.survey(version.config().clone(), resolved).await.unwrap_or_else(|error| {
-        shared.log.warn(&format!("this version cannot be kept: {error}"));
-        None
-    });
-    (on_disk, release)
+    match shared.archive.survey(version.config().clone(), resolved).await {
+        Ok(release) => (on_disk, release),
+        // It would get no probation if it were launched now.
+        Err(error) if error.is_shortage() => (Err(error.into()), None),
+        Err(error) => {
+            shared.log.warn(&format!("this version cannot be kept: {error}"));
+            (on_disk, None)
+        }
+    }
 }
 
 fn read(shared: &Arc<Shared>, version: &Arc<Version>, files: &FileAccess) -> Result<OnDisk, LaunchError> {

@@ -4,6 +4,7 @@
 use mesh_process::{FileError, SpawnError};
 use rustix::io::Errno;
 use std::io::{self, ErrorKind};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
@@ -38,6 +39,14 @@ impl Shortage for SpawnError {
             Self::Ledger { cause, .. } | Self::Keeper(cause) | Self::Other { cause, .. } => cause.is_shortage(),
             _ => false,
         }
+    }
+}
+
+/// `None` for a file that cannot be read. A shortage is an error, since it says nothing about the file.
+pub(crate) fn if_readable<T>(path: &Path, read: io::Result<T>) -> Result<Option<T>, FileError> {
+    match read {
+        Err(cause) if cause.is_shortage() => Err(FileError::Unreadable { path: path.to_owned(), cause }),
+        read => Ok(read.ok()),
     }
 }
 

@@ -174,7 +174,7 @@ impl Controller {
         self.causes.change_failed(&self.latest_loss);
         self.outcome = self.causes.latest().map(|cause| Err(cause.error.clone()));
         if candidate.kept().is_none() {
-            self.note_rejection();
+            self.note_rejection(&candidate);
             if self.must_keep_files() {
                 self.keep_files();
             }
@@ -226,7 +226,7 @@ impl Controller {
     fn relaunch_failed(&mut self) {
         if self.examination.is_none() && self.must_keep_files() {
             self.keep_files();
-            self.note_rejection();
+            self.note_rejection(&self.versions.active().clone());
             self.causes.change_failed(&self.latest_loss);
         }
     }

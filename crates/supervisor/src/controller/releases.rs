@@ -10,10 +10,8 @@
 
 use super::Controller;
 use super::callers::may_differ_by_caller;
-use super::retries::store_until_done;
 use crate::command::{Command, Occasion};
 use crate::lifecycle::Event;
-use crate::shortage::Retry;
 use crate::version::{Found, History, Rejected, Release, Version};
 use mesh_mcp::Listing;
 use std::sync::Arc;
@@ -66,6 +64,9 @@ impl Controller {
                 self.releases.unreadable = Some(warning);
             }
         }
+        if self.releases.last_good().is_some_and(|release| release.lacks_copies()) {
+            self.store_history();
+        }
     }
 
     /// Changes the history, and has it stored.
@@ -76,7 +77,7 @@ impl Controller {
         self.releases.history = history.into();
 
         self.shared.archive.save(self.releases.history.clone());
-        tokio::spawn(store_until_done(Arc::downgrade(&self.shared), Arc::downgrade(&self.releases.history)));
+        self.store_history();
         result
     }
 
@@ -100,9 +101,8 @@ impl Controller {
         self.releases.failed = None;
         self.releases.is_unknown = release.is_none();
 
-        if !is_kept && !self.versions.is_behind() {
-            self.disk_retry = Retry::default();
-        }
+        self.end_disk_retry_if_served();
+
         if !is_kept && self.releases.bars_any() {
             self.record(History::lift_bars);
         }
@@ -111,9 +111,7 @@ impl Controller {
                 self.discard_if_found_bad();
             }
             let active = self.releases.history.active();
-            let is_recorded =
-                active.is_some_and(|active| Arc::ptr_eq(&active.release, &release) && active.label == listing.version);
-            if !is_recorded || release.lacks_copies() {
+            if !active.is_some_and(|active| Arc::ptr_eq(&active.release, &release) && active.label == listing.version) {
                 self.record(|history| history.serve(release, listing.version.as_deref(), SystemTime::now()));
             }
         }
@@ -127,13 +125,13 @@ impl Controller {
         }
     }
 
-    /// The launch that has just failed was of the version on disk.
-    pub(super) fn note_rejection(&mut self) {
+    /// The launch that has just failed was of this version, with the files on disk.
+    pub(super) fn note_rejection(&mut self, version: &Arc<Version>) {
         if self.was_shortage {
-            return self.schedule_disk_retry();
+            return self.schedule_disk_retry(version);
         }
 
-        self.disk_retry = Retry::default();
+        self.disk_retry = None;
         let Some(failed) = self.releases.failed.clone() else { return };
         let cause = self.latest_loss.clone();
         if !self.releases.history.is_active(&failed)
@@ -180,7 +178,7 @@ impl Controller {
             self.keep_for_callers();
             return self.show_failed_start(self.latest_loss.clone());
         };
-        self.note_rejection();
+        self.note_rejection(&failed);
         self.releases.disk_failure = Some(self.latest_loss.clone());
         self.causes.change_failed(&self.latest_loss);
         self.show_failed_start(self.releases.failure());

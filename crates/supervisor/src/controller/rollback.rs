@@ -63,6 +63,11 @@ impl Controller {
         let Some(Rollback { reason, cause, config }) = self.rollback.take() else { return };
         self.record(|history| history.roll_back(reason, &cause, SystemTime::now()));
 
+        // What an operator has returned to stays until they deploy again.
+        if reason == Reason::Operator {
+            self.disk_retry = None;
+        }
+
         // A second rollback leaves the settings that are asked for as far behind as the first did.
         if self.versions.requested().config() == &config {
             self.held_back = Some(config);

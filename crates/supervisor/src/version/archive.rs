@@ -108,9 +108,9 @@ impl Archive {
         Ok(Some(release))
     }
 
-    /// Makes the copies that failed when this release was found.
-    pub(crate) async fn catch_up(&self, release: Arc<Release>) -> Result<(), FileError> {
-        let Some(folder) = self.open_folder().filter(|_| release.lacks_copies()) else { return Ok(()) };
+    /// Makes the copies that failed when this release was found, and says whether it now has them all.
+    pub(crate) async fn catch_up(&self, release: Arc<Release>) -> Result<bool, FileError> {
+        let Some(folder) = self.open_folder().filter(|_| release.lacks_copies()) else { return Ok(true) };
         let _turn = self.turn.lock().await;
         with_files(move |files| copies::catch_up(&release, &folder, files)).await?
     }

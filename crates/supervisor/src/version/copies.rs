@@ -50,27 +50,25 @@ pub(super) fn keep(
         Some(path) => Ok(path),
         None => copy_into(file, size, folder, files),
     };
-    Ok(match kept {
-        Ok(path) => Ok(copy.insert(path).file_name().unwrap_or_default().to_string_lossy().into_owned()),
-        Err(error) => {
-            Err(io::Error::new(error.kind(), format!("it could not be copied to {}: {error}", folder.display())))
-        }
-    })
+    Ok(kept.map(|path| copy.insert(path).file_name().unwrap_or_default().to_string_lossy().into_owned()))
 }
 
-/// Makes the copies that a release lacks, of those files that are still as they were. Fails only if another try may work.
-pub(super) fn catch_up(release: &Release, folder: &Path, files: &FileAccess) -> Result<(), FileError> {
+/// Makes the copies that a release lacks, and says whether it now has them all. Fails only if another try may work.
+pub(super) fn catch_up(release: &Release, folder: &Path, files: &FileAccess) -> Result<bool, FileError> {
+    let mut has_all = true;
     for part in release.parts.iter().filter(|part| part.lacks_copy()) {
+        let copy = folder.join(&part.digest);
         let contents = Contents::list(part.role, &part.path, &[], files)?;
         if let [(_, file)] = contents.files.as_slice()
             && contents.stamp() == part.stamp
             && let Err(cause) = keep(&part.path, file.len(), &part.stamp, folder, files)?
             && cause.is_shortage()
         {
-            return Err(FileError::Unwritable { path: folder.join(&part.digest), cause: cause.kind().into() });
+            return Err(FileError::Unwritable { path: copy, cause });
         }
+        has_all &= copy.exists();
     }
-    Ok(())
+    Ok(has_all)
 }
 
 fn slot_for(stamp: &str) -> Slot {
@@ -97,7 +95,8 @@ fn link(copy: &Path, folder: &Path) -> io::Result<PathBuf> {
 fn copy_into(file: &Path, size: u64, folder: &Path, files: &FileAccess) -> io::Result<PathBuf> {
     // To find out by writing would fill the disk for a moment, and fail launches and audit records.
     let disk = rustix::fs::statvfs(folder)?;
-    if disk.f_blocks > 0 && disk.f_bavail.saturating_mul(disk.f_frsize) < size {
+    let free_blocks = if rustix::process::geteuid().is_root() { disk.f_bfree } else { disk.f_bavail };
+    if disk.f_blocks > 0 && free_blocks.saturating_mul(disk.f_frsize) < size {
         return Err(rustix::io::Errno::NOSPC.into());
     }
 
@@ -109,9 +108,16 @@ fn copy_into(file: &Path, size: u64, folder: &Path, files: &FileAccess) -> io::R
 
     let draft = draft.into_temp_path();
     fs::set_permissions(&draft, Permissions::from_mode(0o500))?;
-    let path = folder.join(digest_of(&draft, files).map_err(io::Error::other)?);
+    let path = folder.join(digest_of(&draft, files).map_err(into_cause)?);
     draft.persist(&path)?;
     Ok(path)
+}
+
+fn into_cause(error: FileError) -> io::Error {
+    match error {
+        FileError::Unreadable { cause, .. } => cause,
+        error => io::Error::other(error),
+    }
 }
 
 pub(super) fn digest_of(copy: &Path, files: &FileAccess) -> Result<String, FileError> {

@@ -3,6 +3,7 @@
 //! Stored ids and keys are made from these digests, so the bytes that go into them must not change.
 
 use super::id::Digest;
+use crate::shortage::if_readable;
 use mesh_process::{FileAccess, FileError, with_files};
 use sha2::{Digest as _, Sha256};
 use std::ffi::OsStr;
@@ -61,19 +62,19 @@ pub(super) fn walk_up_to(
     {
         let Some(metadata) = files.stat(&path)? else { continue };
         if metadata.is_dir() && depth < DEEPEST {
-            stack.extend(entries_of(&path).into_iter().rev().map(|entry| (entry, depth + 1)));
+            stack.extend(entries_of(&path)?.into_iter().rev().map(|entry| (entry, depth + 1)));
         }
         found.push((path, metadata));
     }
     Ok(found)
 }
 
-pub(super) fn entries_of(folder: &Path) -> Vec<PathBuf> {
-    let Ok(entries) = fs::read_dir(folder) else { return Vec::new() };
+pub(super) fn entries_of(folder: &Path) -> Result<Vec<PathBuf>, FileError> {
+    let Some(entries) = if_readable(folder, fs::read_dir(folder))? else { return Ok(Vec::new()) };
     let mut paths: Vec<_> =
         entries.flatten().filter(|entry| !is_ignored(&entry.file_name())).map(|entry| entry.path()).collect();
     paths.sort();
-    paths
+    Ok(paths)
 }
 
 pub(super) fn stamp(paths: &[PathBuf], files: &FileAccess) -> Result<Stamp, FileError> {

@@ -5,6 +5,7 @@
 
 use super::files;
 use super::release::{Contents, Role};
+use crate::shortage::if_readable;
 use mesh_config::{is_interpreter, is_named_like_code};
 use mesh_process::{FileAccess, FileError};
 use std::collections::{BTreeSet, HashSet};
@@ -31,9 +32,9 @@ impl Search<'_> {
     pub(super) fn of_script(&self, script: &Path, text: &str) -> Result<BTreeSet<PathBuf>, FileError> {
         let Some(folder) = script.parent() else { return Ok(BTreeSet::new()) };
 
-        let mut neighbours = files::entries_of(folder);
+        let mut neighbours = files::entries_of(folder)?;
         if let Some(parent) = folder.parent().filter(|_| text.contains("../") || text.contains("/..")) {
-            neighbours.extend(files::entries_of(parent));
+            neighbours.extend(files::entries_of(parent)?);
         }
         neighbours.retain(|neighbour| neighbour != script);
 
@@ -44,7 +45,7 @@ impl Search<'_> {
 
     /// For `python -m`.
     pub(super) fn of_module(&self, name: &str) -> Result<BTreeSet<PathBuf>, FileError> {
-        self.named_by(name, files::entries_of(self.cwd))
+        self.named_by(name, files::entries_of(self.cwd)?)
     }
 
     fn named_by(&self, text: &str, mut neighbours: Vec<PathBuf>) -> Result<BTreeSet<PathBuf>, FileError> {
@@ -125,7 +126,7 @@ fn without_interpreter(text: &str) -> &str {
 /// The start of its text, if it is a script.
 pub(super) fn read_script(path: &Path, files: &FileAccess) -> Result<Option<String>, FileError> {
     files.stat(path)?;
-    let Ok(mut file) = fs::File::open(path) else { return Ok(None) };
+    let Some(mut file) = if_readable(path, fs::File::open(path))? else { return Ok(None) };
 
     let mut bytes = vec![0; 2];
     if file.read_exact(&mut bytes).is_err() || (bytes != b"#!" && !is_named_like_code(path)) {

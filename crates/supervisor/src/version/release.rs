@@ -4,6 +4,7 @@
 
 use super::files;
 use super::id::{Digest, VersionId};
+use crate::shortage::if_readable;
 use mesh_config::{Definition, ModuleConfig, is_named_like_code};
 use mesh_process::{FileAccess, FileError};
 use serde::{Deserialize, Serialize};
@@ -200,7 +201,7 @@ impl Contents {
             digest.field(&self.name_of(path).to_string_lossy(), file.size().to_le_bytes());
             files.stat(path)?;
 
-            if file.size() <= allowance && files::add_contents(&mut digest, path, files).is_ok() {
+            if file.size() <= allowance && if_readable(path, files::add_contents(&mut digest, path, files))?.is_some() {
                 allowance -= file.size();
             } else {
                 digest.field("time", format!("{}.{}", file.mtime(), file.mtime_nsec()));

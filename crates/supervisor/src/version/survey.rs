@@ -75,7 +75,7 @@ impl Survey<'_> {
             mode: file.mode(),
             user: file.uid(),
             group: file.gid(),
-            not_copied: copy.err().map(|error| error.to_string()),
+            not_copied: copy.err().map(|error| format!("it could not be copied to {}: {error}", self.folder.display())),
         });
         Ok(part)
     }

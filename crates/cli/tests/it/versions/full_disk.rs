@@ -1,4 +1,4 @@
-//! A full state folder delays a swap or a rollback, and loses neither.
+//! A full state folder, or a lack of descriptors, delays a swap or a rollback, and loses neither.
 
 use super::*;
 use crate::{BINARY, assert_says};
@@ -11,13 +11,19 @@ async fn on_small_disk(keys: &str) -> (Bus, Disk, Node) {
     let bus = Bus::start().await;
     let site = site().on(&bus);
     site.install("shop", &[]);
+    site.install("other", &[]);
     let config = site.configure(&[SHOP, keys].concat());
 
-    let disk = Disk::mount(site.path("state")).await;
-    let node =
-        site.attach(Running::spawn(disk.enter(&site, BINARY.as_ref()).args(["serve", "--config", &config]))).await;
-    await_stored(&disk, "1").await;
+    let (disk, node) = serve_on_small_disk(&site, &config).await;
     (bus, disk, node)
+}
+
+async fn serve_on_small_disk(site: &Site, config: &str) -> (Disk, Node) {
+    let disk = Disk::mount(site.path("state")).await;
+    let node = site.attach(Running::spawn(disk.enter(site, BINARY.as_ref()).args(["serve", "--config", config]))).await;
+    node.settled().await;
+    await_stored(&disk, "1").await;
+    (disk, node)
 }
 
 async fn await_stored(disk: &Disk, version: &str) {
@@ -119,4 +125,69 @@ async fn a_launch_that_meets_a_full_disk_does_not_count_against_a_version_on_pro
     node.await_entry("shop", "has started", |entry| entry["error"].is_null()).await;
     assert_eq!(version(&node).await, "2");
     assert!(!node.serve.log().contains("rolling back"));
+}
+
+#[tokio::test]
+async fn a_rollback_that_has_stopped_the_bad_version_first_ends_on_the_good_one() {
+    let bus = Bus::start().await;
+    let site = site().on(&bus);
+    site.executable("1/run", crate::swapping::script("1"));
+    site.executable("2/run", crate::swapping::script("bad --fail echo"));
+    flip(&site, "current", "1");
+    let config = site.configure("[modules.shop]\ncommand = 'current/run'\nprobation = '10m'\nswap = 'stop-first'");
+    let (disk, node) = serve_on_small_disk(&site, &config).await;
+    flip(&site, "current", "2");
+    await_stored(&disk, "bad").await;
+
+    // A second name keeps the bad child's ledger entry from making room when it is removed.
+    for entry in fs::read_dir(disk.path("nodes/alpha/ledger")).unwrap().flatten() {
+        fs::hard_link(entry.path(), disk.path(&entry.file_name().to_string_lossy())).unwrap();
+    }
+    disk.fill().await;
+    crash(&node).await;
+    node.serve.await_log("not rolled back").await;
+
+    disk.free();
+    await_error(&node, "was rolled back").await;
+    assert_eq!(version(&node).await, "1");
+}
+
+#[tokio::test]
+async fn a_swap_and_a_rollback_wait_for_descriptors() {
+    let (_bus, node) = deployed("probation = '10m'").await;
+    let pid = node.process().pid().to_string();
+    let allow = |descriptors: u32| {
+        let status = node.site.program("prlimit").args(["--pid", &pid, &format!("--nofile={descriptors}:")]).status();
+        assert!(status.unwrap().success());
+    };
+
+    allow(3);
+    node.site.install("shop", &["--version", "2"]);
+    await_error(&node, "Too many open files").await;
+    allow(1000);
+    await_version(&node, "2").await;
+
+    allow(3);
+    crash(&node).await;
+    node.serve.await_log("not rolled back").await;
+    allow(1000);
+    await_error(&node, "was rolled back").await;
+    assert_eq!(version(&node).await, "1");
+}
+
+#[tokio::test]
+async fn a_change_whose_failure_an_operator_was_told_is_not_made_later() {
+    let (_bus, disk, node) = on_small_disk("[modules.other]\ncommand = './other'").await;
+    disk.fill().await;
+    node.site.install("shop", &["--version", "2"]);
+    await_error(&node, NO_SPACE).await;
+    let restart = node.request("mesh.node.alpha.ctl.restart", &[], br#"{"module":"shop"}"#).await;
+    assert_says(restart.json().to_string(), &[NO_SPACE]);
+
+    // The tries for another module show that the time for one has come and gone.
+    let tries = |module: &str| node.serve.log().matches(&format!("{module}: trying the version on disk")).count();
+    let before = tries("shop");
+    node.site.install("other", &["--version", "2"]);
+    eventually("the other module has been tried twice", async || tries("other") >= 2).await;
+    assert_eq!(tries("shop"), before);
 }
