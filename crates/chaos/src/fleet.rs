@@ -72,7 +72,7 @@ impl Fleet {
     /// Replaces the file that the module `work` runs.
     pub(crate) fn deploy(&self, node: usize, version: &str) {
         let flags = ["--tool", "mailer.send", "--descend", "daemon", "--version", version];
-        self.members[node].site.install(modules::WORK, &flags);
+        self.members[node].site.install("work", &flags);
     }
 
     /// Replaces the file that the module `shop` runs.

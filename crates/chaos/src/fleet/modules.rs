@@ -5,10 +5,8 @@ use crate::history::{CALL_TIMEOUT, MOST_FOR_BOB};
 use mesh_testkit::module;
 
 pub(crate) const STREAM: &str = "MESH_EVENTS";
-/// The file that the module `work` runs.
-pub(super) const WORK: &str = "chaos-work";
 /// The modules whose bundles get callers' calls, and keep a journal of them.
-pub(super) const JOURNALS: [&str; 6] = [WORK, "cron", "vault", "desk", "notes", "shop"];
+pub(super) const JOURNALS: [&str; 6] = ["work", "cron", "vault", "desk", "notes", "shop"];
 pub(crate) const ALL: [&str; 8] = ["work", "cron", "audit", "vault", "desk", "notes", "shop", "far"];
 
 /// `version` is that of the module that wants the exclusive seat.
@@ -23,7 +21,7 @@ pub(super) fn configuration(metrics_port: u16, remote_url: &str, version: &str) 
         callers = {{ groups = {{ ops = ['ann'] }} }}
 
         [modules.work]
-        command = './{WORK}'
+        command = './work'
         seats = ['mailer']
         {limits}
 
