@@ -58,6 +58,10 @@ pub(super) fn catch_up(release: &Release, folder: &Path, files: &FileAccess) -> 
     let mut has_all = true;
     for part in release.parts.iter().filter(|part| part.lacks_copy()) {
         let copy = folder.join(&part.digest);
+        if files.stat(&copy)?.is_some() {
+            continue;
+        }
+
         let contents = Contents::list(part.role, &part.path, &[], files)?;
         if let [(_, file)] = contents.files.as_slice()
             && contents.stamp() == part.stamp
