@@ -11,7 +11,7 @@ pub(crate) mod node_subjects;
 use crate::access::Viewer;
 use crate::bus::subscription::Subscription;
 use crate::bus::{Bus, ReplyTo};
-use crate::records::{self, Records};
+use crate::records::Records;
 use crate::spans;
 use async_nats::{HeaderMap, Message};
 use bytes::Bytes;
@@ -19,7 +19,6 @@ use mesh_client::header;
 use mesh_config::Callers;
 use mesh_protocol::{CallRecord, Claims, ErrorKind, FalseClaim, Method, Origin, Route, subject_matches};
 use mesh_supervisor::{Failure, Stats};
-use mesh_telemetry::Span;
 use parking_lot::Mutex;
 use std::sync::Arc;
 use std::time::Duration;
@@ -189,7 +188,7 @@ impl Ingress {
             method: None,
             duration: Duration::ZERO,
             at_bundle: None,
-            trace_id: span.as_ref().map(Span::trace_id).or_else(|| records::trace_id(headers)),
+            trace_id: spans::trace_id(span.as_ref(), headers),
             failure: Some((kind, message)),
         };
         self.unrouted.lock().record(&record);

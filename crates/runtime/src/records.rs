@@ -3,9 +3,7 @@
 pub(crate) mod recent;
 
 use crate::audit::Audit;
-use async_nats::HeaderMap;
-use mesh_client::header;
-use mesh_protocol::{CallRecord, TraceId};
+use mesh_protocol::CallRecord;
 use mesh_supervisor::Audited;
 use parking_lot::Mutex;
 use recent::RecentCalls;
@@ -29,9 +27,4 @@ impl Records {
             self.audit.record_call(module.cloned(), record, *audited);
         }
     }
-}
-
-/// The trace that a request or an event belongs to.
-pub(crate) fn trace_id(headers: Option<&HeaderMap>) -> Option<TraceId> {
-    TraceId::in_traceparent(header::get(headers, "traceparent")?)
 }

@@ -3,7 +3,7 @@
 use async_nats::HeaderMap;
 use mesh_client::header;
 use mesh_mcp::json;
-use mesh_protocol::{Method, Route};
+use mesh_protocol::{Method, Route, TraceId};
 use mesh_supervisor::Call;
 use mesh_telemetry::{Parent, Role, Span};
 
@@ -60,14 +60,22 @@ pub(crate) fn pass_on(call: &mut Call, trace_headers: Vec<(&'static str, &str)>)
     }
 }
 
-/// Gives a call its span, and makes that the parent of the bundle's.
-pub(crate) fn attach(call: &mut Call, span: Option<Span>, module: &str) {
+/// The trace that a request or an event belongs to. Without a span, that is the one that its headers name.
+pub(crate) fn trace_id(span: Option<&Span>, headers: Option<&HeaderMap>) -> Option<TraceId> {
+    match span {
+        Some(span) => Some(span.trace_id()),
+        None => TraceId::in_traceparent(header::get(headers, "traceparent")?),
+    }
+}
+
+/// Gives a call its trace and its span, and makes that the parent of the bundle's.
+pub(crate) fn attach(call: &mut Call, span: Option<Span>, headers: Option<&HeaderMap>, module: &str) {
+    call.recording.trace_id = trace_id(span.as_ref(), headers);
     let Some(mut span) = span else { return };
     span.set("mesh.module", module);
 
     call.add_meta("traceparent", &span.traceparent());
-    call.trace_id = Some(span.trace_id());
-    call.span = Some(span);
+    call.recording.span = Some(span);
 }
 
 fn parent_in_headers(headers: Option<&HeaderMap>) -> Option<Parent> {

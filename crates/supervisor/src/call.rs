@@ -38,18 +38,23 @@ pub struct Call {
     /// The token of the child that its session had. No other may take it.
     #[doc(hidden)]
     pub session_child: Option<Box<str>>,
-    /// The trace that it belongs to, for its record.
     #[doc(hidden)]
-    pub trace_id: Option<TraceId>,
-    /// Set if traces are on. It ends with the record.
-    #[doc(hidden)]
-    pub span: Option<Span>,
-    /// Set if its record goes to the audit log.
-    #[doc(hidden)]
-    pub audited: Option<Box<Audited>>,
+    pub recording: Recording,
     /// If it is no call to a tool. `tool` is then the method's name, and `arguments` its `params`.
     pub(crate) method: Option<Method>,
     pub(crate) meta: Object,
+}
+
+/// What a call carries along only for its record.
+#[derive(Default)]
+#[doc(hidden)]
+pub struct Recording {
+    /// The trace that the call belongs to.
+    pub trace_id: Option<TraceId>,
+    /// Set if traces are on. It ends with the record.
+    pub span: Option<Span>,
+    /// Set if the record goes to the audit log.
+    pub audited: Option<Box<Audited>>,
 }
 
 impl Call {
@@ -66,9 +71,7 @@ impl Call {
             accepts_input_required: false,
             origin: Origin::Node,
             session_child: None,
-            trace_id: None,
-            span: None,
-            audited: None,
+            recording: Recording::default(),
             method: None,
             meta: Object::new(),
         }

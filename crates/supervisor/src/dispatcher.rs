@@ -29,8 +29,8 @@ pub(crate) use handle::DispatcherHandle;
 pub(crate) use liveness::StuckCall;
 
 use crate::audience::Asking;
-use crate::audited::{Audited, ChildFacts};
-use crate::call::{Answer, Call, Caller, Failure, FailureKind, InFlight};
+use crate::audited::ChildFacts;
+use crate::call::{Answer, Call, Caller, Failure, FailureKind, InFlight, Recording};
 use crate::lifecycle::Generation;
 use affinities::Affinities;
 use bytes::Bytes;
@@ -40,8 +40,7 @@ use continuation::Destination;
 use liveness::Doubt;
 use mesh_config::ModuleConfig;
 use mesh_mcp::{Incoming, Listing, code};
-use mesh_protocol::{Method, Origin, TraceId};
-use mesh_telemetry::Span;
+use mesh_protocol::{Method, Origin};
 use questions::Questions;
 use queue::FairQueue;
 use request::Request;
@@ -82,9 +81,7 @@ struct Finished {
     /// When it was handed to a child.
     sent: Option<Instant>,
     origin: Origin,
-    trace_id: Option<TraceId>,
-    span: Option<Span>,
-    audited: Option<Box<Audited>>,
+    recording: Recording,
     caller: Box<dyn Caller>,
     outcome: Result<Answer, Failure>,
 }
@@ -198,20 +195,9 @@ impl Dispatcher {
 
     /// Answers a call without taking it.
     pub(crate) fn refuse(&mut self, call: Call, caller: Box<dyn Caller>, failure: Failure, now: Instant) {
-        let Call { tool, method, origin, trace_id, span, audited, .. } = call;
+        let Call { tool, method, origin, recording, .. } = call;
         let outcome = Err(failure);
-        self.finished(Finished {
-            tool,
-            method,
-            arrived: now,
-            sent: None,
-            origin,
-            trace_id,
-            span,
-            audited,
-            caller,
-            outcome,
-        });
+        self.finished(Finished { tool, method, arrived: now, sent: None, origin, recording, caller, outcome });
     }
 
     /// Moves calls from the queues to the least busy children, while any has room.
@@ -471,7 +457,7 @@ impl Dispatcher {
 
     /// For a call that may have reached no child.
     fn finished(&mut self, mut finished: Finished) {
-        if let Some(audited) = finished.audited.as_mut().filter(|audited| audited.child.is_none()) {
+        if let Some(audited) = finished.recording.audited.as_mut().filter(|audited| audited.child.is_none()) {
             audited.child.clone_from(&self.latest_child);
         }
         self.outputs.push(Output::Finished(finished));

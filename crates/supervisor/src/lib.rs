@@ -60,7 +60,7 @@ pub use version::watch;
 pub use {
     audience::{Asking, Channel, Listener, Reply},
     audited::Audited,
-    call::TooLarge,
+    call::{Recording, TooLarge},
     gate::{Baseline, Examination, Input, Pass},
     mesh_remote::node_id,
     remote::Logins,

@@ -63,7 +63,7 @@ impl Module {
     #[doc(hidden)]
     pub fn refuse(&self, call: Call, caller: Box<dyn Caller>, failure: Failure) {
         // A caller's own dispatcher knows the secrets to keep out of the record.
-        let own = call.audited.as_ref().and_then(|_| self.callers.dispatcher_of(&call.origin));
+        let own = call.recording.audited.as_ref().and_then(|_| self.callers.dispatcher_of(&call.origin));
         let dispatcher = own.as_ref().unwrap_or(&self.dispatcher);
         dispatcher.with(|dispatcher| dispatcher.refuse(call, caller, failure, Instant::now()));
     }
@@ -205,7 +205,7 @@ impl Module {
         self.shared.send(Command::Halt(why.to_owned()));
         let _ = self.statuses().wait_for(|status| status.over).await;
         if let Err(error) = self.shared.archive.flush().await {
-            self.shared.log.warn(&format!("its versions will not be known after a restart of the node: {error}"));
+            self.shared.warn_of_lost_history(&error);
         }
     }
 }

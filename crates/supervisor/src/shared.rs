@@ -9,6 +9,7 @@ use crate::outcomes::Outcomes;
 use crate::remote::SharedTokens;
 use crate::stats::Stats;
 use crate::version::{Admission, Archive};
+use mesh_process::FileError;
 use parking_lot::Mutex;
 use std::sync::{Arc, Once};
 use std::time::Instant;
@@ -84,6 +85,10 @@ impl Shared {
     /// Has the module's controller look at how things stand.
     pub(crate) fn wake_controller(&self) {
         let _ = self.controller.send(Command::DeadlineMoved);
+    }
+
+    pub(crate) fn warn_of_lost_history(&self, error: &FileError) {
+        self.log.warn(&format!("its versions will not be known after a restart of the node: {error}"));
     }
 
     pub(crate) fn report(&self, child: Generation, event: ChildEvent) {

@@ -73,7 +73,7 @@ pub(crate) fn handle(
     headers: Option<&HeaderMap>,
     reply_to: Option<ReplyTo>,
 ) {
-    let (verb, trace_id) = (format!("{verb:.80}"), crate::records::trace_id(headers));
+    let (verb, trace_id) = (format!("{verb:.80}"), crate::spans::trace_id(None, headers));
     let command = Command { node: node.clone(), verb, arrived: Instant::now(), trace_id, reply_to };
 
     if node.bus.is_congested() {

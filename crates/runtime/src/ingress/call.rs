@@ -28,8 +28,7 @@ pub(crate) fn submit(module: &BusModule, request: Request<'_>) {
         _ => return,
     };
     call.origin = origin;
-    call.trace_id = crate::records::trace_id(headers.as_ref());
-    call.audited = module.audit().begin(call.method(), &call.arguments);
+    call.recording.audited = module.audit().begin(call.method(), &call.arguments);
 
     if let Some(headers) = headers.as_ref().filter(|_| refusal.is_none())
         && let Err(error) = apply_headers(headers, &mut call, &mut caller)
@@ -45,7 +44,7 @@ pub(crate) fn submit(module: &BusModule, request: Request<'_>) {
     }
 
     let span = spans::for_request(&module.bus().node, Some(&route), headers.as_ref(), &call.arguments);
-    spans::attach(&mut call, span, module.name());
+    spans::attach(&mut call, span, headers.as_ref(), module.name());
 
     match refusal.map_or_else(|| admit(module, &call, &mut caller), Err) {
         Ok(()) => module.supervisor.call(call, caller),

@@ -50,8 +50,7 @@ pub(crate) fn call_for(
     let arguments = if data == "null" { Bytes::new() } else { data.clone() };
 
     let mut call = Call::new(on.tool.as_str(), arguments);
-    call.trace_id = crate::records::trace_id(headers);
-    call.audited = module.audit().begin(None, &call.arguments);
+    call.recording.audited = module.audit().begin(None, &call.arguments);
     call.add_meta("mesh/event", event);
     if let Some(id) = cloud_events::id(|name| header::get(headers, name)).filter(|id| id.len() <= LONGEST_EVENT_ID) {
         call.add_meta("mesh/event-id", &id);
@@ -59,7 +58,7 @@ pub(crate) fn call_for(
 
     let span = spans::for_reaction(&module.bus().node, &on.tool, event, headers);
     spans::pass_on(&mut call, trace_context(|name| header::get(headers, name)));
-    spans::attach(&mut call, span, module.name());
+    spans::attach(&mut call, span, headers, module.name());
     call
 }
 

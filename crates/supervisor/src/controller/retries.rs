@@ -72,11 +72,7 @@ async fn store_until_done(shared: Weak<Shared>, history: Weak<History>) {
             Ok(_) if !has_failed_before => return,
             Ok(true) => return shared.log.info("its versions have been stored now"),
             Ok(false) => return shared.log.warn("its active version has no copy, and cannot be restored"),
-            Err(error) if !error.is_shortage() => {
-                return shared
-                    .log
-                    .warn(&format!("its versions will not be known after a restart of the node: {error}"));
-            }
+            Err(error) if !error.is_shortage() => return shared.warn_of_lost_history(&error),
             Err(_) if has_failed_before => {}
             Err(error) => {
                 shared.log.warn(&format!("its versions cannot be stored yet, so a rollback may fail: {error}"))

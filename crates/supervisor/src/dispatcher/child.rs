@@ -241,7 +241,7 @@ impl ChildCalls {
         }
 
         request.number = self.connection.next_id();
-        if let Some(audited) = &mut request.audited {
+        if let Some(audited) = &mut request.recording.audited {
             audited.child = Some(self.facts.clone());
         }
 

@@ -2,7 +2,7 @@
 
 use super::{Dispatcher, Finished, Output};
 use crate::audience::Asking;
-use crate::call::TooLarge;
+use crate::call::{Recording, TooLarge};
 use crate::command::{ChildEvent, Command};
 use crate::shared::Shared;
 use mesh_config::ModuleConfig;
@@ -89,7 +89,8 @@ impl DispatcherHandle {
 
     /// Answers the caller, and makes the call's one record.
     fn answer(&self, finished: Finished, now: Instant) {
-        let Finished { tool, method, arrived, sent, origin, trace_id, span, audited, caller, outcome } = finished;
+        let Finished { tool, method, arrived, sent, origin, recording, caller, outcome } = finished;
+        let Recording { trace_id, span, audited } = recording;
         let mut failure = match &outcome {
             Ok(answer) => answer.tool_error.clone().map(|message| (ErrorKind::ToolError, message)),
             Err(failure) => Some((failure.kind_on_bus(), failure.message.clone())),

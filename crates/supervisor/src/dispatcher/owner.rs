@@ -99,14 +99,14 @@ impl Dispatcher {
     pub(crate) fn publishing_span(&self, id: Generation, now: Instant) -> Option<&Span> {
         let child = self.children.iter().find(|child| child.id == id)?;
         if let Some(number) = child.related {
-            return child.requests().find(|request| request.number == number)?.span.as_ref();
+            return child.requests().find(|request| request.number == number)?.recording.span.as_ref();
         }
 
         let has_abandoned_call = !child.abandoned.all(now, |_| false);
         if child.calls() != 1 || has_abandoned_call || self.tasks.running_at(id).next().is_some() {
             return None;
         }
-        child.requests().next()?.span.as_ref()
+        child.requests().next()?.recording.span.as_ref()
     }
 }
 

@@ -2,15 +2,13 @@
 
 use super::Finished;
 use super::clock::Clock;
-use crate::audited::Audited;
-use crate::call::{Answer, Call, Caller, Failure, FailureKind, InFlight};
+use crate::call::{Answer, Call, Caller, Failure, FailureKind, InFlight, Recording};
 use crate::capabilities;
 use bytes::Bytes;
 use mesh_config::ModuleConfig;
 use mesh_mcp::json::Object;
 use mesh_mcp::{Arguments, Params, Shape};
-use mesh_protocol::{LogLevel, Method, Origin, TraceId};
-use mesh_telemetry::Span;
+use mesh_protocol::{LogLevel, Method, Origin};
 use std::time::Instant;
 
 pub(crate) struct Request {
@@ -38,9 +36,7 @@ pub(crate) struct Request {
     pub(super) log_level: Option<LogLevel>,
     pub(super) accepts_input_required: bool,
     pub(super) origin: Origin,
-    trace_id: Option<TraceId>,
-    pub(super) span: Option<Span>,
-    pub(super) audited: Option<Box<Audited>>,
+    pub(super) recording: Recording,
     pub(super) caller: Box<dyn Caller>,
     reports_progress: bool,
 }
@@ -97,9 +93,7 @@ impl Request {
             log_level: call.log_level,
             accepts_input_required: call.accepts_input_required,
             origin: call.origin,
-            trace_id: call.trace_id,
-            span: call.span,
-            audited: call.audited,
+            recording: call.recording,
             caller,
             reports_progress: call.progress,
         }
@@ -148,18 +142,7 @@ impl Request {
     }
 
     pub(super) fn finish(self, outcome: Result<Answer, Failure>) -> Finished {
-        let Self { tool, method, clock, origin, trace_id, span, audited, caller, .. } = self;
-        Finished {
-            tool,
-            method,
-            arrived: clock.arrived,
-            sent: clock.sent,
-            origin,
-            trace_id,
-            span,
-            audited,
-            caller,
-            outcome,
-        }
+        let Self { tool, method, clock, origin, recording, caller, .. } = self;
+        Finished { tool, method, arrived: clock.arrived, sent: clock.sent, origin, recording, caller, outcome }
     }
 }
